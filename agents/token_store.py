@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
-from redis.asyncio import Redis
+from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
@@ -57,11 +57,18 @@ class TokenStore(Protocol):
 class RedisStore:
     def __init__(self, url: str, namespace: str, partitions: int) -> None:
         try:
-            self._redis = Redis.from_url(
-                url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 1)
+            # The usual pool fails a call when all its connections are in use.
+            pool = BlockingConnectionPool.from_url(
+                url,
+                max_connections=16,
+                timeout=3,
+                socket_timeout=1,
+                socket_connect_timeout=1,
+                retry=Retry(NoBackoff(), 1),
             )
         except ValueError as error:
             raise StoreError("the URL must start with redis://, rediss:// or unix://") from error
+        self._redis = Redis.from_pool(pool)
         self._script = self._redis.register_script((files("agents") / "tokens.lua").read_text())
         self._namespace, self._partitions = namespace, partitions
 

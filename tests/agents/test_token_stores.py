@@ -1,5 +1,6 @@
 """One set of rules, kept by both stores."""
 
+import asyncio
 import uuid
 
 import pytest
@@ -36,6 +37,14 @@ async def test_a_denial_by_one_bucket_consumes_no_other(store):
 
     assert (first.count, second.count, third.count) == (3, 0, 7)
     assert (second.limited_by, second.wait) == (1, pytest.approx(1 / SLOW, rel=0.01))
+
+
+async def test_any_number_may_ask_at_once(store):
+    ask = Ask((Bucket("shared", SLOW, 250),), 1)
+
+    granted = await asyncio.gather(*(counts(store, ask) for _ in range(300)))
+
+    assert sum(count for [count] in granted) == 250
 
 
 async def test_a_reserve_is_left_for_others_and_refilled_before_bulk_takes_more(store):
