@@ -34,6 +34,8 @@ class HttpClient:
         self._dialler = Dialler(settings)
         self._idle = IdleConnections(settings.concurrency)
         self._closed = False
+        self._last_headers: dict[str, str] = {}
+        self._last_lines: str | None = ""
 
     async def request(
         self,
@@ -46,7 +48,9 @@ class HttpClient:
         """POST the body, or GET if there is none. `deadline` is on the monotonic clock."""
         if target is None:
             return INVALID_URL
-        if (lines := header_lines(headers)) is None:
+        if headers != self._last_headers:  # To most providers, they never change.
+            self._last_headers, self._last_lines = dict(headers), header_lines(headers)
+        if (lines := self._last_lines) is None:
             return INVALID_HEADER
         if body is None:
             request, room = f"GET{target.head}{lines}\r\n".encode(), LARGEST_ANSWER_TO_GET

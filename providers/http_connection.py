@@ -1,6 +1,8 @@
 """One HTTP/1.1 connection, carrying one request at a time."""
 
 import asyncio
+from math import inf
+from time import monotonic
 from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -22,6 +24,7 @@ class Connection(asyncio.Protocol):
         self._tunnel = tunnel  # The answer to CONNECT ends with its headers.
         self._waiter: asyncio.Future[Answer | Unknown] | None = None
         self._room = 0
+        self._deadline = self._timer_at = inf
         self._small_request = True
         self._headers: dict[bytes, bytes] = {}
         self._chunks: list[bytes] = []
@@ -35,7 +38,9 @@ class Connection(asyncio.Protocol):
         self._room = room
         self._small_request = len(request) <= _LARGEST_REQUEST_BEFORE_REUSE
         self._complete = self._keep_alive = False
-        self._timer = self._loop.call_later(seconds, self.abort, TIMED_OUT)
+        self._deadline = deadline = monotonic() + seconds
+        if deadline < self._timer_at:
+            self._set_timer(deadline)
         self.transport.write(request)
         return waiter
 
@@ -98,10 +103,25 @@ class Connection(asyncio.Protocol):
             self._complete = True
             self._keep_alive = self._parser.should_keep_alive()
 
+    def _set_timer(self, at: float) -> None:
+        """One timer serves many requests, since setting one for each is dear."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at = at
+        self._timer = self._loop.call_later(at - monotonic(), self._check_deadline)
+
+    def _check_deadline(self) -> None:
+        if self._deadline <= self._timer_at:
+            self.abort(TIMED_OUT)
+        elif self._deadline < inf:
+            self._set_timer(self._deadline)
+        else:
+            self._timer_at = inf
+
     def _finish(self, answer: Answer) -> None:
         self._settle(answer)
-        if self._timer and (self._tunnel or (self._keep_alive and self._small_request)):
-            self._timer.cancel()
+        if self._tunnel or (self._keep_alive and self._small_request):
+            self._deadline = inf
         elif answer.ok:
             self.transport.close()  # Sends the rest of the request, until the timer ends it.
         else:

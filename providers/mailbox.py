@@ -3,7 +3,6 @@
 import re
 from email.utils import quote, unquote
 from functools import lru_cache
-from typing import NamedTuple
 
 import idna
 
@@ -11,6 +10,7 @@ from providers.base import ProviderSettings
 from schemas.content import Content
 from schemas.errors import BadInput
 from schemas.outcomes import Failed, Fault
+from schemas.vocabulary import Record
 
 # Nothing in these can end an address, so one address can never be read as two.
 _ADDRESS = re.compile(r'([^\s\x00-\x20\x7f"(),:;<>@\[\\\]]{1,64})@([^\s@]{1,255})')
@@ -18,7 +18,7 @@ _ASCII_DOMAIN = re.compile(r"[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*")
 _LINE_BREAKS_AND_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
 
-class Mailbox(NamedTuple):
+class Mailbox(Record):
     address: str  # Its domain is ASCII. Its local part may not be.
     name: str = ""
 
@@ -31,14 +31,15 @@ class Mailbox(NamedTuple):
         return self.address.rpartition("@")[2]
 
 
-class Parties(NamedTuple):
+class Parties(Record):
     sender: Mailbox
     to: Mailbox
     reply_to: Mailbox | None
 
     @property
     def are_ascii(self) -> bool:
-        return all(mailbox.address.isascii() for mailbox in self if mailbox)
+        mailboxes = (self.sender, self.to, self.reply_to)
+        return all(mailbox.address.isascii() for mailbox in mailboxes if mailbox)
 
 
 def one_line(text: str | None) -> str:

@@ -112,8 +112,8 @@ class SendGrid(EmailApi[SendGridSettings]):
         }
         if people.reply_to:
             mail["reply_to"] = _party(people.reply_to)
-        if files := attachments(message.content):
-            mail["attachments"] = [_attachment(each) for each in files]
+        if message.content.attachments:
+            mail["attachments"] = [_attachment(each) for each in attachments(message.content)]
         if headers := unsubscribe_headers(message.content):
             mail["headers"] = headers
         return mail

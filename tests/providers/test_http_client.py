@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from contextlib import asynccontextmanager, closing, suppress
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from notify.testing.rig import message
 from providers.forms import encode_form, read_form
-from providers.http import HttpSettings
+from providers.http import TIMED_OUT, HttpSettings
 from providers.http_client import HttpClient
 from providers.urls import locate
 from schemas.outcomes import Sent, Unknown
@@ -126,6 +127,24 @@ async def test_an_answer_may_come_before_the_body_is_written(status):
         answers = [await server.post(b"x" * 16_000_000), await server.post()]
 
     assert ([each.status for each in answers], len(server.writers)) == ([status] * 2, 2)
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, 1.5), (60, 0.2)])
+async def test_each_request_on_a_connection_has_its_own_deadline(first, second):
+    async def answer_once(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(WHOLE)
+        await reader.read()
+
+    async with listening(answer_once) as host:
+        with closing(HttpClient(HttpSettings(type="any"))) as client:
+            target = locate(f"http://{host}/")
+            assert (await client.request(target, {}, deadline=time.monotonic() + first)).ok
+            deadline = time.monotonic() + second
+            result = await asyncio.wait_for(client.request(target, {}, deadline=deadline), 30)
+
+    assert result == TIMED_OUT
+    assert time.monotonic() > deadline - 0.01  # The loop's timers are whole milliseconds.
 
 
 async def test_idle_connections_are_bounded():
