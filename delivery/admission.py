@@ -83,8 +83,9 @@ def acceptance(
         command = _as_digest_item(command, request, request.digest, policy)
     elif request.fallback:
         command = _with_fallback(command, request, policy)
-    # Templates, fallbacks and escaping all multiply a request, and Kafka must take the result.
-    if len(encode_command(command.content)) > MAX_STORED_BYTES:
+    # Kafka must take the result. Escaping alone cannot multiply a request past the limit.
+    multiplied = request.template or request.fallback or request.html
+    if multiplied and len(encode_command(command.content)) > MAX_STORED_BYTES:
         cause = f"rendered, and with its fallbacks, it is over {MAX_STORED_BYTES // 1024} KB"
         raise BadInput("too_large", cause)
     return command

@@ -3,37 +3,40 @@
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import asdict
+
 from delivery.identity import notification_id
 from delivery.state import Notification
-from schemas.answers import Answer, Correction, Problem, Rejection
+from schemas.answers import REJECTED, Answer, Correction, Rejection
 from schemas.commands import Accept, Reject
 from schemas.events import Corrected, Verdict
+from schemas.vocabulary import Error
 
 
 def answer(state: Notification, verdict: Verdict, metadata: dict[str, Any] | None) -> Answer:
-    error = verdict.error
-    fields: dict[str, Any] = {
-        "event_id": f"{state.id}-{state.generation}-{verdict.seq}",
-        "notification_id": state.id,
-        "tenant": state.tenant,
-        "idempotency_key": state.request.idempotency_key,
-        "generation": state.generation,
-        "run": state.run,
-        "status": verdict.status,
-        "evidence": verdict.evidence,
-        "channel": state.request.channel,
-        "provider": verdict.provider,
-        "provider_message_id": verdict.provider_message_id,
-        "attempts": state.attempts,
-        "error": error and Problem(code=error.code, message=error.message),
-        "occurred_at": verdict.at,
-        "metadata": metadata or {},
-        "traceparent": state.request.traceparent,
-        "digest_id": state.digest_id,
-    }
+    request = state.request
+    given = Answer(
+        event_id=f"{state.id}-{state.generation}-{verdict.seq}",
+        notification_id=state.id,
+        tenant=state.tenant,
+        idempotency_key=request.idempotency_key,
+        generation=state.generation,
+        run=state.run,
+        status=verdict.status,
+        evidence=verdict.evidence,
+        channel=request.channel,
+        provider=verdict.provider,
+        provider_message_id=verdict.provider_message_id,
+        attempts=state.attempts,
+        error=verdict.error,
+        occurred_at=verdict.at,
+        metadata=metadata or {},
+        traceparent=request.traceparent,
+        digest_id=state.digest_id,
+    )
     if isinstance(verdict, Corrected):
-        return Correction(**fields, previous_status=verdict.previous_status)
-    return Answer(**fields)
+        return Correction(**asdict(given), previous_status=verdict.previous_status)
+    return given
 
 
 def conflict(command: Accept) -> Reject:
@@ -87,13 +90,13 @@ def rejection_answer(command: Reject, holder: Notification | None, now: datetime
         idempotency_key=command.idempotency_key,
         generation=None,
         run=0,
-        status="rejected",
+        status=REJECTED,
         evidence=None,
         channel=command.channel,
         provider=None,
         provider_message_id=None,
         attempts=0,
-        error=Problem(code=command.code, message=command.message),
+        error=Error(command.code, command.message),
         occurred_at=now,
         metadata=command.metadata or {},
     )

@@ -25,10 +25,9 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 def redact_outcome(outcome: Outcome, content: Content) -> Outcome:
     match outcome:
-        case Sent(response=None) | Throttled(response=None):
-            return outcome
-        case Sent(response=response) | Throttled(response=response):
-            return replace(outcome, response=redact(response, content))
+        case Sent() | Throttled():
+            response = redact(outcome.response, content)
+            return outcome if response is outcome.response else replace(outcome, response=response)
         case Failed(message=message, response=response):
             message = redact(message, content, MAX_MESSAGE_BYTES) or ""
             return replace(outcome, message=message, response=redact(response, content))

@@ -7,10 +7,14 @@ from pydantic import BaseModel
 
 from notify.client import Client
 from schemas import events
-from schemas.answers import Problem
 from schemas.errors import BadInput
 from schemas.log import LogEvent
 from schemas.vocabulary import Error, Status
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
 
 
 class SendResult(BaseModel):

@@ -138,7 +138,7 @@ class BatchWriter:
 
 
 def _decode_rejection(value: bytes) -> Rejection:
-    return Rejection.model_validate_json(as_json("notify.rejected", value))
+    return msgspec.json.decode(as_json("notify.rejected", value), type=Rejection)
 
 
 def _outbox_row(key: str, content: Content) -> Row:

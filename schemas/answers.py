@@ -1,19 +1,16 @@
 """What producers read back: answers, corrections and rejections."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from msgspec import Meta
 
-from schemas.vocabulary import Evidence, Status
+from schemas.vocabulary import Error, Evidence, Record, Status
 
-
-class Problem(BaseModel):
-    code: str
-    message: str
+REJECTED = "rejected"
 
 
-class Answer(BaseModel):
+class Answer(Record):
     """A value of `notification.delivered` or `notification.failed`."""
 
     event_id: str
@@ -22,26 +19,26 @@ class Answer(BaseModel):
     idempotency_key: str
     generation: str | None  # None, with run 0, for a rejected request.
     run: int
-    status: Status | Literal["rejected"]
+    status: Annotated[str, Meta(extra_json_schema={"enum": [*Status, REJECTED]})]
     evidence: Evidence | None
     channel: str | None
     provider: str | None
     provider_message_id: str | None
     attempts: int
-    error: Problem | None
+    error: Error | None
     occurred_at: datetime
     metadata: dict[str, Any]
-    traceparent: str | None = Field(default=None, exclude_if=lambda value: value is None)
-    digest_id: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    traceparent: str | None = None
+    digest_id: str | None = None
 
 
-class Correction(Answer):
+class Correction(Answer, kw_only=True):
     """A value of `notification.corrected`: truth that arrived after the answer."""
 
     previous_status: Status
 
 
-class Rejection(BaseModel):
+class Rejection(Record):
     """A value of `notify.rejected`."""
 
     code: str

@@ -19,9 +19,9 @@ def schema_files() -> dict[str, str]:
     """Each file's text, by its name."""
     json_schemas = {
         "request": _request_schema(),
-        "answer": Answer.model_json_schema(),
-        "correction": Correction.model_json_schema(),
-        "rejection": Rejection.model_json_schema(),
+        "answer": msgspec.json.schema(Answer),
+        "correction": msgspec.json.schema(Correction),
+        "rejection": msgspec.json.schema(Rejection),
         "callback": msgspec.json.schema(Callback),
         "log": msgspec.json.schema(LogEvent),
     }

@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any
 
+import msgspec
 from pydantic import ValidationError
 
 from schemas.avro_requests import JSON_FIELDS, Writer, read_avro
@@ -18,6 +19,7 @@ MAX_READ_BYTES = 8 * MAX_REQUEST_BYTES
 _KEYS = [field.alias or name for name, field in Request.model_fields.items()]
 _TOO_LARGE = f"the request is over the limit of {MAX_REQUEST_BYTES // 1024} KB"
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def read_fields(raw: bytes | None, writer: Writer | None = None) -> dict[str, Any]:
@@ -28,6 +30,10 @@ def read_fields(raw: bytes | None, writer: Writer | None = None) -> dict[str, An
         raise BadInput("too_large", _TOO_LARGE)
     if raw.startswith(_AVRO_MARKERS):
         return _read_avro(raw, writer)
+    try:
+        return _decode_object(raw)
+    except (ValueError, RecursionError):
+        pass  # The slower reader gets past more, and so can say whose request was bad, and why.
     try:
         return _read_json(raw.decode().removeprefix("\ufeff"))
     except UnicodeDecodeError as error:

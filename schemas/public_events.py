@@ -9,13 +9,13 @@ from typing import Any
 
 import fastavro
 import msgspec
-from pydantic import BaseModel
-from pydantic_core import to_json
+from msgspec.structs import asdict
 
 from schemas import avro_versions
 from schemas.avro_reading import WriterSchema
 from schemas.avro_versions import released, single_object_headers
 from schemas.errors import BadInput
+from schemas.vocabulary import Record
 
 # By topic, without the configured prefix.
 SCHEMA_NAMES = {
@@ -24,11 +24,12 @@ SCHEMA_NAMES = {
     "notification.corrected": "correction",
     "notify.rejected": "rejection",
 }
-Encode = Callable[[str, BaseModel], bytes]  # Takes the topic and the event.
+Encode = Callable[[str, Record], bytes]  # Takes the topic and the event.
+_to_json = msgspec.json.Encoder().encode
 
 
-def encode_json(topic: str, event: BaseModel) -> bytes:
-    return event.__pydantic_serializer__.to_json(event)
+def encode_json(topic: str, event: Record) -> bytes:
+    return _to_json(event)
 
 
 def current_schemas(prefix: str) -> dict[str, dict[str, Any]]:
@@ -46,12 +47,12 @@ def avro_encoder(prefix: str, ids: Mapping[str, int] | None = None) -> Encode:
         for topic, schema in current_schemas(prefix).items()
     }
 
-    def encode(topic: str, event: BaseModel) -> bytes:
+    def encode(topic: str, event: Record) -> bytes:
         header, schema = writers[topic]
-        record = event.__dict__.copy()
+        record = asdict(event)
         if "metadata" in record:
-            record["metadata"] = to_json(record["metadata"]).decode()
-            record["error"] = record["error"] and record["error"].__dict__
+            record["metadata"] = _to_json(record["metadata"]).decode()
+            record["error"] = record["error"] and asdict(record["error"])
         body = io.BytesIO()
         fastavro.schemaless_writer(body, schema, record)
         return header + body.getvalue()

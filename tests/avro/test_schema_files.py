@@ -10,21 +10,26 @@ from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibi
 from click.testing import CliRunner
 
 from notify.cli import cli
-from schemas.answers import Answer, Correction, Problem, Rejection
+from schemas.answers import Answer, Correction, Rejection
 from schemas.avro_versions import released
 from schemas.catalogue import AVRO_NAMES
 from schemas.outcomes import Callback
 from schemas.public_events import as_json, avro_encoder, current_schemas, encode_json
 from schemas.request import Digest, Fallback, File, Request
+from schemas.vocabulary import Error
 from tests.avro.writing import apache, read_by_apache
 from tests.harness import request
 
-MODELS = {
-    model.__name__: model
-    for model in (Request, File, Fallback, Digest, Answer, Correction, Problem, Rejection)
+FIELDS = {
+    **{
+        model.__name__: {field.alias or name for name, field in model.model_fields.items()}
+        for model in (Request, File, Fallback, Digest)
+    },
+    **{model.__name__: set(model.__struct_fields__) for model in (Answer, Correction, Rejection)},
+    "Problem": set(Error.__struct_fields__),
 }
 AT = datetime(2027, 1, 2, 9, 0, 0, 120_001, UTC)
-BARE = dict.fromkeys(Answer.model_fields) | {
+BARE = dict.fromkeys(Answer.__struct_fields__) | {
     **dict.fromkeys(("event_id", "notification_id", "tenant", "idempotency_key"), "é"),
     "run": 0,
     "attempts": 0,
@@ -36,7 +41,7 @@ FULL = {name: "é" if value is None else value for name, value in BARE.items()} 
     "status": "dead",
     "evidence": "poll",
     "metadata": {"order": [1, {"a": None}]},
-    "error": {"code": "no", "message": "No."},
+    "error": Error("no", "No."),
 }
 PLACE = {"topic": "t", "partition": 1, "offset": 2**40, "occurred_at": AT}
 REJECTION = Rejection(code="c", message="m", field=None, tenant="t", idempotency_key=None, **PLACE)
@@ -71,8 +76,7 @@ def test_an_avro_schema_has_its_models_fields_and_is_the_last_release(name):
 
     assert schema == released(name)[-1]
     for record in records_in(schema):
-        model = MODELS[record["name"]].model_fields
-        assert {f["name"] for f in record["fields"]} == {f.alias or n for n, f in model.items()}
+        assert {field["name"] for field in record["fields"]} == FIELDS[record["name"]]
 
 
 @pytest.mark.parametrize("name", AVRO_NAMES)
@@ -104,8 +108,8 @@ def test_an_event_says_the_same_in_avro_as_in_json(topic, name, event, ids):
     if "metadata" in record:
         record["metadata"] = json.loads(record["metadata"])
     assert raw.startswith(b"\0\0\0\0\7" if ids else b"\xc3\x01")
-    assert type(event)(**record) == event
-    assert as_json(topic, raw) == as_json(topic, text) == event.model_dump_json().encode()
+    assert msgspec.convert(record, type(event)) == event
+    assert as_json(topic, raw) == as_json(topic, text) == text
     validate(name, json.loads(text))
     with pytest.raises(ValueError, match="no released schema"):
         as_json(topic, raw[:-1])
@@ -125,7 +129,7 @@ def test_the_manual_names_every_field_and_rejection_code():
     sources = [*Path("delivery").glob("*.py"), *Path("schemas").glob("*.py")]
     raised = {c for p in sources for c in re.findall(r'BadInput\(\s*"(\w+)"', p.read_text())}
     of_configuration_and_lists = {"bad_route", "bad_template", "invalid_member"}
-    fields = {f.alias or n for model in MODELS.values() for n, f in model.model_fields.items()}
+    fields = set().union(*FIELDS.values())
 
     words = (raised - of_configuration_and_lists) | fields | set(Callback.__struct_fields__)
     assert {word for word in words if f"`{word}`" not in manual} == set()
