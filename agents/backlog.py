@@ -18,7 +18,7 @@ from streams.partition import Partition
 _HEAD = 256
 # Serving one line for a while puts its intents in one transaction.
 _LINE_TURN = 256
-MAX_QUANTUM = 128
+MAX_QUANTUM = 256
 _FLOWING = 0.25
 _JUST_BEHIND = range(200, 10_000)
 # Each lower lane goes first now and then, so that none is starved outright.
@@ -152,6 +152,8 @@ class Backlog:
         """A short cut past the disk, so that acceptance and intent can share a transaction."""
         line = self._line(partition, name)
         line.flow.waiting += 1
+        if line.spilled and not line.head:
+            line.first()  # Few may be left on disk, and then this one need not join them.
         line.spilled = line.spilled or len(line.head) >= _HEAD
         if not line.spilled:
             line.head.append(key)

@@ -67,7 +67,7 @@ class Cancels:
     async def _sweep(self, partition: Partition, command: Sweep) -> bool:
         # From here on the gate knows the rule, and all that came before it is in the queues.
         await self._environment.consent.caught_up()
-        if not await partition.committed(0):
+        if not await partition.committed(at_once=True):
             return False
         rows, rule = partition[NOTIFICATIONS], command.rule
         lines = [queue for queue in rows.shard.heads() if queue.startswith(f"{LINE}{rule.tenant}/")]
@@ -79,7 +79,7 @@ class Cancels:
         too_late: set[str] = set()
         for index, key in enumerate(keys):
             if index % _SWEEP_TURN == 0:
-                await (partition.committed(0) if partition.full else asyncio.sleep(0))
+                await (partition.committed(at_once=True) if partition.full else asyncio.sleep(0))
                 if not partition.ready:
                     return False
                 context = self._environment.context()
@@ -101,4 +101,4 @@ class Cancels:
                 too_late=len(too_late),
             )
             self._environment.log(partition, swept)
-        return await partition.committed(0)
+        return await partition.committed(at_once=True)

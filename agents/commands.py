@@ -59,8 +59,9 @@ class Commands:
         match command:
             case Accept():
                 lifecycle.accept(partition, command, context)
-            case EndCall(notification_id, reference, outcome):
-                state = partition[NOTIFICATIONS].get(notification_id)
+            case EndCall():
+                state = partition[NOTIFICATIONS].get(command.notification_id)
+                reference, outcome = command.reference, command.outcome
                 lifecycle.step(partition, state, context, decide.end_call, reference, outcome)
             case ApplyReceipt():
                 lifecycle.receipt(partition, command, context)

@@ -4,7 +4,6 @@ import asyncio
 import random
 import time
 from dataclasses import dataclass
-from functools import partial
 
 from agents.backlog import MAX_QUANTUM, Backlog, Flow, Line
 from agents.caller import Caller, Intent
@@ -29,6 +28,8 @@ from streams.partition import Partition
 _FLOWS_PER_ROUND = 32
 _PICKS_PER_ROUND = 256
 _RESEED_EVERY = 1.0
+_FLOOD = 32
+_LULL = 0.003
 
 
 @dataclass(slots=True)
@@ -55,6 +56,13 @@ class Dispatcher:
         self._environment, self._lifecycle, self._backlog = environment, lifecycle, backlog
         self._outlets, self._limiter, self._caps, self._caller = outlets, limiter, caps, caller
         self.sending = True
+        self._in_round = False
+        self._hurried = False  # Something in this round should not wait for a fuller transaction.
+        self._put_off: set[Partition] = set()
+
+    def intake_should_wait(self) -> bool:
+        """A request that is read now might not be sent at once, and would be written twice."""
+        return self._in_round or self._backlog.just_behind
 
     def partition_opened(self, partition: Partition) -> None:
         def enter(queue: str) -> None:
@@ -84,10 +92,22 @@ class Dispatcher:
                 await self._caps.reseed()
             may_send = self.sending and self._environment.consent.fresh
             if flows := backlog.next_flows(_FLOWS_PER_ROUND) if may_send else []:
+                self._in_round, self._hurried = True, False
                 await self._round(flows)
+                self._in_round = False
+                if self._hurried:
+                    self._commit_now()
                 await asyncio.sleep(0)
             else:
                 backlog.work.clear()
+                if self._put_off:
+                    await asyncio.sleep(_LULL)
+                    if not backlog.work.is_set():
+                        self._commit_now()
+
+    def _commit_now(self) -> None:
+        while self._put_off:
+            self._put_off.pop().committed(at_once=True)
 
     async def _round(self, flows: list[Flow]) -> None:
         context = self._environment.context()
@@ -96,6 +116,7 @@ class Dispatcher:
         for flow in flows:
             if len(picked) < _PICKS_PER_ROUND:
                 groups += self._pick(flow, picked, context)
+        self._hurried |= len(picked) < _FLOOD and not self._put_off
         if not groups:
             return
         asks = [self._ask(group, context) for group in groups]
@@ -110,7 +131,8 @@ class Dispatcher:
             for pick in reversed(group[grant.count :]):
                 self._backlog.put_back(pick.line, pick.key)
         for partition, started in intents.items():
-            partition.committed(0).add_done_callback(partial(self._caller.release, started))
+            self._caller.call_after(partition.committed(), started)
+        self._put_off.update(intents)
 
     def _pick(self, flow: Flow, picked: set[str], context: Context) -> list[list[_Pick]]:
         """The flow's next sends, grouped by what they need from the limiter."""
@@ -168,6 +190,7 @@ class Dispatcher:
             self._backlog.advance(line)  # It moves to its recipient's own line.
             self._lifecycle.step(line.partition, state, context, decide.hold, reason, retry_after)
             return
+        self._hurried |= reason is None  # It waits for a slot, which our own intents may hold.
         waiter = line if found.line_only else line.flow
         self._backlog.park(waiter, found.signals)
         waiter.reason, waiter.retry_after = reason, retry_after
@@ -219,6 +242,7 @@ class Dispatcher:
         if grant.limited_by == BY_CAP:
             self._caps.reached(flow.tenant, context.now)
         if grant.count:
+            self._hurried |= flow.lane is Priority.CRITICAL
             self._backlog.served(flow)
         # Picking more than the limiter will grant is wasted work.
         limited = grant.count < ask.count

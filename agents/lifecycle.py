@@ -218,7 +218,7 @@ class Lifecycle:
         answer = answers.answer(state, verdict, content.metadata if content else None)
         self._environment.publish(partition, topic, state.id.encode(), answer)
         if isinstance(verdict, events.Finished):
-            metrics.answers(state.tenant, state.request.channel, verdict.status).inc()
+            metrics.answers.counts[state.tenant, state.request.channel, verdict.status] += 1
             if verdict.status is Status.CANCELLED and verdict.error:
                 self._cancelled.setdefault(partition, Counter())[verdict.error.message] += 1
 

@@ -2,32 +2,23 @@
 
 import time
 from collections.abc import Iterable
-from functools import cache
 from itertools import islice
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge
 
 from agents.tables import NOTIFICATIONS
+from agents.tallies import Durations, Tally
 from delivery.schedule import DOUBTS, TIMERS
 from schemas.vocabulary import Priority
 from streams.partition import Partition
 
-_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 3600)
 _MOST_DOUBTS_COUNTED = 10_000
 
-answers = cache(Counter("notify_answers", "Runs finished.", ["tenant", "channel", "status"]).labels)
+answers = Tally("notify_answers", "Runs finished.", ["tenant", "channel", "status"])
+attempts = Tally("notify_attempts", "Calls made.", ["tenant", "provider", "outcome"])
+call_seconds = Durations("notify_call_seconds", "A call's duration.", "channel")
+wait_seconds = Durations("notify_wait_seconds", "From request to first call.", "lane")
 rejections = Counter("notify_rejections", "Input records rejected.", ["code"]).labels
-attempts = cache(
-    Counter("notify_attempts", "Calls made.", ["tenant", "provider", "outcome"]).labels
-)
-call_seconds = cache(
-    Histogram("notify_call_seconds", "A call's duration.", ["channel"], buckets=_SECONDS).labels
-)
-wait_seconds = cache(
-    Histogram(
-        "notify_wait_seconds", "From request to first call.", ["lane"], buckets=_SECONDS
-    ).labels
-)
 input_lost = Counter("notify_input_lost", "Offsets that retention removed unread.")
 quarantined = Counter("notify_quarantined", "Notifications that our own code failed on.")
 receipt_silence = Gauge(

@@ -4,7 +4,7 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from agents.environment import Environment
 from agents.limiter import CAPS_UNSEEDED, STORE, Limiter
@@ -15,7 +15,7 @@ from delivery.routing import candidates
 from delivery.state import Notification
 from providers.base import Provider
 from schemas.content import Content
-from schemas.vocabulary import PHONE_CHANNELS, Channel, Wait
+from schemas.vocabulary import PHONE_CHANNELS, Channel, Record, Wait
 
 # Signals, beside circuits and bucket keys.
 RULES_CHANGED = "rules changed"
@@ -34,7 +34,7 @@ class Outlet:
     limits: dict[tuple[Channel, str | None], Limits] = field(default_factory=dict)
 
 
-class Slot(NamedTuple):
+class Slot(Record):
     """Room for one call, held from before the intent until the call ends."""
 
     outlet: Outlet

@@ -30,7 +30,7 @@ Apply = Callable[[Partition, Command, Context], Durable | None]
 
 
 def home_of(command: Command, partitions: int) -> int:
-    if isinstance(command, Accept | EndCall):
+    if type(command) is Accept or type(command) is EndCall:
         key: str | None = command.notification_id
     elif isinstance(command, Reject):
         key = claimed_id(command)

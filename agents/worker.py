@@ -75,7 +75,7 @@ class Worker:
         self._limiter = limiter
         outlets = self.outlets = Outlets(environment, limiter)
         caps = Caps(environment, limiter)
-        caller = Caller(environment, router, backlog, limiter, caps, processor.spawn)
+        caller = self._caller = Caller(environment, router, backlog, limiter, caps, processor.spawn)
         self._dispatcher = Dispatcher(
             environment, lifecycle, backlog, outlets, limiter, caps, caller
         )
@@ -91,8 +91,8 @@ class Worker:
             *((topic, intake, bound.lane) for topic, bound in topics.request_topics.items()),
         ]
         for topic, handler, lane in inputs:
-            # A message that is sent as it is read costs a third less than one that waits on disk.
-            processor.agent(topic, handler, bool if lane is urgent else lambda: backlog.just_behind)
+            give_way = bool if lane is urgent else self._dispatcher.intake_should_wait
+            processor.agent(topic, handler, give_way)
         callbacks, parking = Callbacks(environment, router), Parking(environment)
         processor.agent(topics.webhooks, callbacks)
         parking.readers[topics.webhooks] = (callbacks.prepare, callbacks)
@@ -127,6 +127,7 @@ class Worker:
         self.environment.encode_public = await event_encoder(self.environment.setup.config)
         backlog = self._backlog
         self._processor.spawn(self._dispatcher.run())
+        self._processor.spawn(self._caller.keep_reporting())
         self._processor.spawn(
             self.environment.consent.follow(
                 lambda: backlog.release(RULES_CHANGED), backlog.work.set

@@ -19,7 +19,10 @@ from streams.transactions import Pairs, Transactor
 Durable = asyncio.Future[bool]  # True once Kafka has it; False if it may never.
 
 # How long staged work may wait for company, when nobody has asked for haste.
-LINGER = 0.025
+_LINGER = 0.025
+# A busy partition's next intents are about to bring a commit anyway.
+_BUSY_LINGER = 0.15
+_BUSY_RECORDS = 80
 POSITION_LINGER = 0.5
 _MAX_STAGED_RECORDS = 4000
 
@@ -55,6 +58,7 @@ class Partition:
         self._committed: Durable = self._loop.create_future()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = float("inf")
+        self._lingering = self._busy = False
         self._due = asyncio.Event()
         self._committer: asyncio.Task[None] | None = None
 
@@ -67,9 +71,12 @@ class Partition:
         self._output[topic].append((key, value))
         self._output_count += 1
 
-    def committed(self, within: float = LINGER) -> Durable:
+    def committed(self, *, at_once: bool = False) -> Durable:
         """Resolves when all that is staged so far has committed."""
-        self._commit_within(within)
+        if at_once:
+            self._due.set()
+        elif not self._lingering:
+            self._linger()
         return self._committed
 
     @property
@@ -128,14 +135,11 @@ class Partition:
             self._commit_within(POSITION_LINGER)
 
     def _linger(self) -> None:
-        self._commit_within(LINGER)
+        self._lingering = True
+        self._commit_within(_BUSY_LINGER if self._busy else _LINGER)
 
     def _commit_within(self, delay: float) -> None:
-        if self._due.is_set():
-            return
-        if delay <= 0:
-            self._due.set()
-        elif (at := self._loop.time() + delay) < self._alarm_at:
+        if not self._due.is_set() and (at := self._loop.time() + delay) < self._alarm_at:
             self._cancel_alarm()
             self._alarm, self._alarm_at = self._loop.call_later(delay, self._due.set), at
 
@@ -148,6 +152,7 @@ class Partition:
         while await self._due.wait() and self.ready:
             self._due.clear()
             self._cancel_alarm()
+            self._lingering, self._busy = False, self._output_count > _BUSY_RECORDS
             committed, self._committed = self._committed, self._loop.create_future()
             try:
                 await self._commit()

@@ -160,7 +160,7 @@ class Processor:
         for start in range(0, len(records), _TURN):
             while self._observer.congested or any(p.full for p in self.partitions.values()):
                 await asyncio.sleep(0.002)
-            if start and give_way():
+            if len(records) > _TURN and give_way():
                 await _while(give_way, _LONGEST_COURTESY)
             if not partition.ready:
                 return

@@ -8,6 +8,8 @@ from streams.table import RowT, Table, encode_row
 
 _STAMP_LENGTH = 12
 _CACHED_BYTES = 512 * 1024
+_OVERHEAD = 200
+_NO_ROW = (None, b"")
 
 
 class Rows(Generic[RowT]):
@@ -81,18 +83,15 @@ class Rows(Generic[RowT]):
 
     def end_commit(self, changes: list[Change], offset: int, now: float) -> None:
         self.shard.apply(changes, offset, now)
-        earliest: dict[bytes, bytes] = {}
-        for (key, row), (_, value, entries, _) in zip(
-            self._committing.items(), changes, strict=False
-        ):
-            self._remember(key, row, entries, len(value or b""))
-            for entry in entries.split(b"\t") if entries else ():
-                queue, at = entry[: -_STAMP_LENGTH - 1], entry[-_STAMP_LENGTH:]
-                if at < earliest.get(queue, b"g"):
-                    earliest[queue] = at
-        self._committing = {}
-        for queue, at in earliest.items():
-            self._lower_head(queue.decode(), at.decode())
+        _, values, entries, _ = zip(*changes, strict=True)
+        committed, self._committing = self._committing, {}
+        self._make_room(sum(map(len, filter(None, values))) + _OVERHEAD * len(values))
+        self._recent.update(
+            zip(committed, zip(committed.values(), entries, strict=False), strict=False)
+        )
+        # Rows that commit together mostly share their entries.
+        for entry in sorted(set(b"\t".join(set(entries)).decode().split("\t")) - {""}):
+            self._lower_head(*entry.split())
 
     def _lower_head(self, queue: str, at: str) -> None:
         head = self.heads.get(queue)
@@ -104,12 +103,11 @@ class Rows(Generic[RowT]):
         if known := self._older.get(key):
             return known
         entries, value = self.shard.load(key.encode())
-        row = self._table.decode(value) if value else None
-        self._remember(key, row, entries, len(value))
-        return row, entries
+        self._make_room(len(value) + _OVERHEAD)
+        known = self._recent[key] = (self._table.decode(value), entries) if value else _NO_ROW
+        return known
 
-    def _remember(self, key: str, row: RowT | None, entries: bytes, size: int) -> None:
-        self._recent_bytes += size + 200
+    def _make_room(self, size: int) -> None:
+        self._recent_bytes += size
         if self._recent_bytes > _CACHED_BYTES:
             self._older, self._recent, self._recent_bytes = self._recent, {}, size
-        self._recent[key] = (row, entries)

@@ -1,7 +1,8 @@
 """Writing many records at once and, for a partition's owner, atomically."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -13,6 +14,7 @@ from streams.connection import abandon, client_options
 Pairs = Iterable[tuple[bytes | None, bytes | None]]
 # The broker aborts a transaction that is open for longer, which frees readers from a dead writer.
 TRANSACTION_TIMEOUT = 10
+_NO_HEADERS: list[tuple[str, bytes]] = []
 
 # A transaction that begins while the last one's markers are being written is told to try again.
 # That takes a millisecond or two, and aiokafka would wait twenty.
@@ -37,19 +39,30 @@ async def write(
     sent = []
     for place, pairs in records.items():
         topic, partition = place
-        batch = producer.create_batch()
-        for key, value in pairs:
-            while batch.append(key=key, value=value, timestamp=None) is None:
-                result = await producer.send_batch(batch, topic, partition=partition)
-                sent.append((place, batch.record_count(), result))
-                batch = producer.create_batch()
-        result = await producer.send_batch(batch, topic, partition=partition)
-        sent.append((place, batch.record_count(), result))
+        for batch in _batches(producer, pairs):
+            result = await producer.send_batch(batch, topic, partition=partition)
+            sent.append((place, batch.record_count(), result))
     written = await asyncio.gather(*(result for _, _, result in sent))
     return {
         place: first.offset + count - 1
         for (place, count, _), first in zip(sent, written, strict=True)
     }
+
+
+def _batches(producer: Any, pairs: Pairs) -> Iterator[Any]:
+    """Filled through aiokafka's compiled builder, since its wrapper costs three times as much."""
+    now = int(time.time() * 1000)
+    batch, count = producer.create_batch(), 0
+    append = batch._builder.append
+    for key, value in pairs:
+        while append(count, now, key, value, _NO_HEADERS) is None:
+            batch._relative_offset = count
+            yield batch
+            batch, count = producer.create_batch(), 0
+            append = batch._builder.append
+        count += 1
+    batch._relative_offset = count
+    yield batch
 
 
 class Transactor:
