@@ -13,7 +13,7 @@ from agents.parking import park
 from agents.router import Router
 from delivery.decision import Context
 from delivery.identity import notification_of
-from delivery.signals import consent_command
+from delivery.signals import consent_commands, is_stop_or_start
 from providers.base import BadCallback, LookUpFailed, NotYet, Provider
 from schemas.commands import ApplyReceipt, Command, Reject
 from schemas.outcomes import Callback, ConsentSignal
@@ -23,6 +23,7 @@ from streams.partition import Durable, Partition
 
 log = structlog.get_logger()
 _decode = msgspec.json.Decoder(Callback).decode
+_UNHEARD = "a STOP or START came from no valid phone number, so it changed nothing"
 
 
 class Callbacks:
@@ -57,9 +58,9 @@ class Callbacks:
         return True
 
     def _commands(self, record: KafkaRecord, context: Context) -> list[Command]:
-        code = "invalid_callback"
+        code, origin = "invalid_callback", Origin(record.topic, record.partition, record.offset)
         try:
-            return list(self._read(record.value or b"", context))
+            return list(self._read(record.value or b"", origin, context))
         except NotYet:
             raise
         except BadCallback as refusal:
@@ -67,7 +68,7 @@ class Callbacks:
         except Exception as error:
             code, cause = "internal_error", f"A fault in Notify ({describe_bug(error)})."
             log.error("callback.failed", offset=record.offset, cause=cause)
-        return [Reject(Origin(record.topic, record.partition, record.offset), code, cause)]
+        return [Reject(origin, code, cause)]
 
     def _open(self, value: bytes) -> tuple[Provider[Any], Callback]:
         try:
@@ -85,7 +86,7 @@ class Callbacks:
             )
         return provider, callback
 
-    def _read(self, value: bytes, context: Context) -> Iterator[Command]:
+    def _read(self, value: bytes, origin: Origin, context: Context) -> Iterator[Command]:
         provider, callback = self._open(value)
         tenant, name = callback.tenant, callback.provider
         # Users' own edges write this topic too, so nothing in it is taken on trust.
@@ -95,5 +96,7 @@ class Callbacks:
             if not isinstance(news, ConsentSignal):
                 target = news.reference and notification_of(news.reference)
                 yield ApplyReceipt(target, tenant, name, news, Evidence.RECEIPT)
-            elif command := consent_command(news, tenant, name, received_at, context.policy):
-                yield command
+            elif commands := consent_commands(news, tenant, name, received_at, context.policy):
+                yield from commands
+            elif is_stop_or_start(news):
+                yield Reject(origin, "invalid_callback", _UNHEARD, tenant=tenant)

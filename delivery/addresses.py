@@ -17,6 +17,17 @@ _PHONE_CHARACTERS = re.compile(r"\+?[\d\s()./\u2010-\u2015-]{3,40}|\(\+[\d\s().-
 # Contacts apps wrap copied numbers in direction marks, which nobody can see.
 _INVISIBLE = re.compile(r"[\u200b-\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
 _MAX_EMAIL_BYTES = 254
+# WhatsApp names a person by the number that their account was opened with.
+_SAME_LINE = (
+    (r"\+521(\d{10})", r"+52\1"),  # Mexico dropped a 1.
+    (r"\+55(\d\d)([6-9]\d{7})", r"+55\g<1>9\2"),  # Brazil added a 9.
+    (r"\+549(\d{10})", r"+54\1"),  # Argentina's mobiles are written with a 9, and without.
+    (r"\+54([1-8]\d{9})", r"+549\1"),
+    (r"\+229(\d{8})", r"+22901\1"),  # Benin added 01.
+    (r"\+225([04-9][0-3]\d{6})", r"+22501\1"),  # Côte d'Ivoire added each network's prefix.
+    (r"\+225([04-9][4-6]\d{6})", r"+22505\1"),
+    (r"\+225([04-9][7-9]\d{6})", r"+22507\1"),
+)
 
 
 class Address(NamedTuple):
@@ -56,6 +67,11 @@ def channels_of(address: str) -> list[Channel]:
     if kind in PHONE_CHANNELS:
         return sorted(PHONE_CHANNELS)
     return [kind] if kind else [Channel.CHAT, Channel.PUSH]
+
+
+def other_spellings(number: str) -> list[str]:
+    """Only for what a provider reports: in a request, a missing digit may be a slip."""
+    return [found.expand(new) for old, new in _SAME_LINE if (found := re.fullmatch(old, number))]
 
 
 def email_domain(address: str) -> str:

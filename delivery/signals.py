@@ -1,8 +1,10 @@
 """Turning a provider's news of an address into a change of consent."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 
-from delivery.addresses import normalise
+from delivery.addresses import normalise, other_spellings
 from delivery.decision import Context
 from delivery.policy import Policy
 from delivery.state import Call
@@ -10,7 +12,7 @@ from schemas.commands import Suppress, Unsuppress
 from schemas.content import Content
 from schemas.errors import BadInput
 from schemas.outcomes import ConsentSignal, Fault, Receipt, ReceiptStatus
-from schemas.vocabulary import Channel, SuppressionReason
+from schemas.vocabulary import PHONE_CHANNELS, Channel, SuppressionReason
 
 _ENDPOINTS = frozenset({Channel.WEBHOOK, Channel.PUSH, Channel.CHAT})
 
@@ -33,26 +35,36 @@ def suppression_for(
     else:
         return []
     signal = ConsentSignal(content.channel, content.to, reason, call.reference)
-    command = consent_command(signal, content.tenant, call.provider, context.now, context.policy)
-    return [command] if command else []
+    return consent_commands(signal, content.tenant, call.provider, context.now, context.policy)
 
 
-def consent_command(
+def consent_commands(
     signal: ConsentSignal, tenant: str, provider: str, received_at: datetime, policy: Policy
-) -> Suppress | Unsuppress | None:
-    """None for an address that we would never send to."""
-    try:
-        address = normalise(signal.channel, signal.address, policy.tenant(tenant).region).identity
-    except BadInput:
-        return None
+) -> list[Suppress | Unsuppress]:
+    """One for each address that we may know the person by."""
     kind = Unsuppress if signal.lifted else Suppress
-    return kind(
-        command_id=f"{provider}:{signal.event_id}",
-        actor=f"provider:{provider}",
-        at=min(signal.occurred_at or received_at, received_at),
-        tenant=tenant,
-        recipient=policy.hasher.of(tenant, address),
-        address=address,
-        reason=signal.reason,
-        scope=signal.channel,
-    )
+    return [
+        kind(
+            command_id=f"{provider}:{signal.event_id}",
+            actor=f"provider:{provider}",
+            at=min(signal.occurred_at or received_at, received_at),
+            tenant=tenant,
+            recipient=policy.hasher.of(tenant, address),
+            address=address,
+            reason=signal.reason,
+            scope=signal.channel,
+        )
+        for address in _addresses(signal, policy.tenant(tenant).region)
+    ]
+
+
+def is_stop_or_start(signal: ConsentSignal) -> bool:
+    return signal.channel in PHONE_CHANNELS and signal.reason is SuppressionReason.OPT_OUT
+
+
+def _addresses(signal: ConsentSignal, region: str | None) -> Iterator[str]:
+    # A bounce is about one spelling, and may be because of it.
+    others = other_spellings(signal.address) if is_stop_or_start(signal) else []
+    for spelling in (signal.address, *others):
+        with suppress(BadInput):
+            yield normalise(signal.channel, spelling, region).identity

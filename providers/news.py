@@ -1,6 +1,7 @@
 """What providers' callbacks and look-ups share: receipts, and the consent that they imply."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
@@ -21,6 +22,7 @@ STOP_WORDS = frozenset(
 )
 # Not YES: it may answer any question, and must not pass for consent.
 START_WORDS = frozenset({"START", "UNSTOP"})
+_NOT_OF_THE_WORD = re.compile(r"""[\s.!_*"'\u2010-\u201f-]""")
 
 # Temporary, the sender's address, a full mailbox, size, the system, content, and policy.
 _NOT_THE_ADDRESS = ("4", "5.1.7", "5.1.8", "5.2.2", "5.2.3", "5.3.", "5.6.", "5.7.")
@@ -87,10 +89,11 @@ def keyword_consent(
     text: object, channel: Channel, address: object, message_id: object, at: datetime | None = None
 ) -> News:
     """What a person's own message says, if all of it is a word such as STOP or START."""
-    word = text.strip().rstrip(".!").upper() if isinstance(text, str) else ""
-    whose, key = untrusted.address(address), untrusted.token(message_id)
-    if not whose or not key or (word not in STOP_WORDS and word not in START_WORDS):
+    word = _NOT_OF_THE_WORD.sub("", text).upper() if isinstance(text, str) else ""
+    key = untrusted.token(message_id)
+    if not key or (word not in STOP_WORDS and word not in START_WORDS):
         return []
+    whose = untrusted.address(address) or ""  # With no sender it is rejected, where it can be seen.
     return [ConsentSignal(channel, whose, SuppressionReason.OPT_OUT, key, word in START_WORDS, at)]
 
 

@@ -148,6 +148,8 @@ async def test_a_malformed_id_is_no_news(build, twilio, sid):
     [
         *((" stop\n", {}, [False]), ("Unsubscribe.", {}, [False]), ("START", {}, [True])),
         *(("Please don't stop", {}, []), ("yes", {}, []), ("", {}, [])),
+        *(("Stop all", {}, [False]), ("opt-out", {}, [False]), ("“STOP”", {}, [False])),
+        *(("start?", {}, []), ("stop by later", {}, [])),
         ("ARRÊT", {"OptOutType": "STOP"}, [False]),
     ],
 )

@@ -118,6 +118,9 @@ async def test_a_number_that_replied_stop_is_not_texted_again_until_start(deploy
         "suppressed"
     }
     assert twilio.calls[ADA] == 1
+    await twilio.inbound(inbox, "whatsapp:+999123", "STOP").post(deployment.http)
+    [unheard] = await eventually(lambda: deployment.rejected)
+    assert (unheard["code"], unheard["tenant"]) == ("invalid_callback", "acme")
 
     await deployment.produce(request("elsewhere", ADA, tenant="other"))
     await twilio.inbound(inbox, ADA, "START").post(deployment.http)
