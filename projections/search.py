@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from projections.database import Database
+from providers.untrusted import without_number
 from schemas.api import Delivery, DeliveryQuery
 from schemas.vocabulary import Status
 
@@ -57,6 +58,8 @@ def statement(
 ) -> tuple[str, dict[str, Any]]:
     values = dict(wanted) | (after._asdict() if after else {})
     values |= {"tenant": tenant, "recipient_hash": recipient_hash, "limit": wanted.limit + 1}
+    if wanted.provider_message_id:
+        values["provider_message_id"] = without_number(wanted.provider_message_id)
     select = _SELECT + " AND ".join(
         condition for name, condition in _CONDITIONS.items() if values.get(name) is not None
     )

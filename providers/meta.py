@@ -91,7 +91,7 @@ def _outcome(answer: Answer) -> Outcome:
     if answer.ok:
         taken = untrusted.first_mapping(fields.get("messages"))
         held = untrusted.token(taken.get("message_status"))
-        return Sent(untrusted.token(taken.get("id")), summary(answer, held))
+        return Sent(meta_callbacks.message_id(taken), summary(answer, held))
     code, text = meta_callbacks.error(untrusted.mapping(fields.get("error")))
     if code == _CAUSE_UNKNOWN:
         return Unknown(_CAUSE_UNKNOWN, "Meta does not know what became of the message")

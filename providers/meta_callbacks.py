@@ -36,6 +36,11 @@ def verify(callback: Callback, app_secret: bytes) -> None:
     require_match([f"sha256={digest.hex()}".encode()], [offered])
 
 
+def message_id(fields: dict[str, Any]) -> str | None:
+    theirs = untrusted.token(fields.get("id"))
+    return theirs and untrusted.without_number(theirs)
+
+
 def error(fields: dict[str, Any]) -> tuple[str | None, str | None]:
     details = untrusted.mapping(fields.get("error_data")).get("details")
     text = details or fields.get("message") or fields.get("title")
@@ -62,7 +67,7 @@ def _receipt(status: dict[str, Any]) -> Receipt:
     return Receipt(
         _STATUSES.get(word, ReceiptStatus.UNKNOWN),
         word,
-        untrusted.token(status.get("id")),
+        message_id(status),
         untrusted.our_reference(status.get("biz_opaque_callback_data")),
         *error(untrusted.first_mapping(status.get("errors"))),
         untrusted.epoch_time(status.get("timestamp")),
@@ -74,4 +79,4 @@ def _inbound(message: dict[str, Any]) -> News:
     text = untrusted.mapping(message.get("text")).get("body")
     number = untrusted.phone_number(message.get("from"))
     at = untrusted.epoch_time(message.get("timestamp"))
-    return keyword_consent(text, Channel.WHATSAPP, number, message.get("id"), at)
+    return keyword_consent(text, Channel.WHATSAPP, number, message_id(message), at)

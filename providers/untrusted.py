@@ -1,5 +1,6 @@
 """Makes values that a provider supplied safe to store: typed, bounded and encodable."""
 
+import hashlib
 import json
 import re
 from datetime import UTC, datetime
@@ -23,6 +24,16 @@ def token(value: object) -> str | None:
     if type(value) is int:
         value = str(value)
     return value if isinstance(value, str) and _TOKEN.fullmatch(value) else None
+
+
+def without_number(message_id: str) -> str:
+    """A WhatsApp id is the base64 of the person's number and of a random part.
+
+    The random part keeps the number from being guessed, so the hash needs no key.
+    """
+    if not message_id.startswith("wamid."):
+        return message_id
+    return f"wamid:{hashlib.sha256(message_id.encode()).hexdigest()[:32]}"
 
 
 def path_segment(value: object) -> str | None:

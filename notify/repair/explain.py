@@ -17,6 +17,7 @@ from projections.database import Database, Databases, DatabaseUnavailable
 from projections.fold import decode_snapshot
 from projections.queries import Found, pauses
 from projections.repair_queries import REPAIR_QUERIES
+from providers.untrusted import without_number
 from schemas.decoding import is_storable
 from schemas.errors import BadInput
 from schemas.vocabulary import Channel, Status
@@ -117,7 +118,7 @@ def _parameters(policy: Policy, text: str, tenant: str | None, by: By | None) ->
         "tenant": tenant,
         "id": name if by in (None, "id") and ID.fullmatch(name) else None,
         "key": text if by in (None, "key") else None,
-        "message_id": text.strip() if by in (None, "provider_message_id") else None,
+        "message_id": without_number(text.strip()) if by in (None, "provider_message_id") else None,
         "hashes": hashes if by in (None, "to") and hashes else None,
     }
 

@@ -1,7 +1,9 @@
 """What every adapter promises about sending. Subclass the parts that apply, and supply `rig`."""
 
 import asyncio
+import re
 import time
+from base64 import b64decode
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
@@ -16,9 +18,12 @@ from providers.registry import build_provider
 from schemas.outcomes import Failed, Fault, Outcome, Sent, Throttled, Unknown
 
 
-def assert_discreet(outcome: Outcome, rig: Rig) -> None:
-    stored = msgspec.json.encode(outcome).decode()
-    assert [private for private in (rig.to, BODY, *rig.secrets) if private in stored] == []
+def assert_discreet(news: object, rig: Rig) -> None:
+    stored = msgspec.json.encode(news).decode()
+    for encoded in re.findall(r"(?:[A-Za-z0-9+/]{4}){4,}", stored):
+        stored += b64decode(encoded).decode("latin-1")
+    private = (rig.to.removeprefix("+"), BODY, *rig.secrets)
+    assert [each for each in private if each in stored] == []
 
 
 class Contract:

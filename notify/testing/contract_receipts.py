@@ -8,7 +8,7 @@ import pytest
 import pytest_asyncio
 from msgspec.structs import replace
 
-from notify.testing.contract import Contract
+from notify.testing.contract import Contract, assert_discreet
 from notify.testing.rig import Build, Rig
 from notify.testing.script import Refuse
 from providers.base import BadCallback, LookUpFailed, Message, NotYet, Provider
@@ -50,6 +50,7 @@ class CallbackContract(Contract):
         assert receipt.status is ReceiptStatus.DELIVERED
         assert receipt.reference == (message.reference if rig.echoes_reference else None)
         assert receipt.provider_message_id == sent.provider_message_id is not None
+        assert_discreet(receipt, rig)
 
     async def test_an_unsigned_or_altered_callback_is_refused(
         self, rig: Rig, delivery: Delivery

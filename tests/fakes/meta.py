@@ -4,6 +4,7 @@ import hmac
 import json
 import secrets
 import time
+from base64 import b64encode
 
 from aiohttp import web
 
@@ -11,6 +12,12 @@ from notify.testing import CALLBACK_URL, Accepted, HttpFake, SignedCallback, req
 
 NUMBER_ID = "106540352242922"
 _FIELDS = {"messaging_product", "recipient_type", "to", "type", "biz_opaque_callback_data"}
+
+
+def wamid(number):
+    digits, key = number.removeprefix("+").encode(), secrets.token_hex(9).upper().encode()
+    record = b"\x1c\x18%c%s\x15\x02\x00\x11\x18\x12%s\x00" % (len(digits), digits, key)
+    return f"wamid.{b64encode(record).decode()}"
 
 
 class FakeMeta(HttpFake):
@@ -58,7 +65,7 @@ class FakeMeta(HttpFake):
         text = fields.get("text", {}).get("body")
         require(text or {"name", "language"} <= fields["template"].keys(), 400, "Missing", 131008)
         reference = fields["biz_opaque_callback_data"]
-        return Accepted(f"wamid.{secrets.token_hex(24)}==", fields["to"], text, fields, reference)
+        return Accepted(wamid(fields["to"]), fields["to"], text, fields, reference)
 
     def success(self, message):
         contacts = [{"input": message.to, "wa_id": message.to.removeprefix("+")}]

@@ -6,9 +6,12 @@ from pywa.api import GraphAPI
 from pywa.utils import webhook_updates_validator
 
 from notify.testing import CALLBACK_URL, SignedCallback
+from notify.testing.contract import assert_discreet
 from notify.testing.rig import BODY
+from projections.search import statement
 from providers.base import BadCallback
-from tests.fakes.meta import NUMBER_ID
+from schemas.api import DeliveryQuery
+from tests.fakes.meta import NUMBER_ID, wamid
 from tests.providers.rigs import PHONE
 
 TYPE = "meta"
@@ -51,6 +54,17 @@ async def test_a_batch_gives_receipts_and_stop_for_our_number_only(rig, accepted
     assert await hear(rig.fake.callback("999", **lists)) == []
     signature = signed.headers["x-hub-signature-256"]
     assert webhook_updates_validator(rig.fake.app_secret, signed.body.encode(), signature)
+
+
+async def test_metas_ids_are_never_kept_and_can_still_be_searched_for(rig, provider):
+    sent = await provider.send(rig.message())
+    stop = {"id": wamid(PHONE), "from": PHONE[1:], "text": {"body": "STOP"}}
+    [signal] = provider.parse(rig.fake.callback(messages=[stop]).record())
+
+    assert_discreet([sent, signal.event_id], rig)
+    for term in (rig.fake.accepted[0].id, sent.provider_message_id):
+        _, values = statement("acme", DeliveryQuery(provider_message_id=term), None, None)
+        assert values["provider_message_id"] == sent.provider_message_id
 
 
 async def test_the_handshake_needs_the_verify_token(rig, provider):
