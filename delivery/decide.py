@@ -177,7 +177,7 @@ def apply_receipt(decision: Decision, command: ApplyReceipt) -> None:
             provider_message_id=receipt.provider_message_id or call.provider_message_id,
             error=error if receipt.code or receipt.status in LOSSES else None,
             occurred_at=receipt.occurred_at,
-            opted_out=receipt.opted_out,
+            opted_out=receipt.opted_out or receipt.declined,
         )
     )
     settle(decision, None)

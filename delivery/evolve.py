@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from delivery.state import ARRIVALS, FINAL, LOSSES, TRANSITIONS, Call, Fate, Notification
 from schemas import events
-from schemas.outcomes import Fault, ReceiptStatus
+from schemas.outcomes import SAID_NO, Fault, ReceiptStatus
 from schemas.vocabulary import Evidence, Status, Wait
 
 Changes = dict[str, Any]
@@ -137,7 +137,7 @@ def _attempt_failed(state: Notification, event: events.AttemptFailed) -> Changes
         call,
         fate=Fate.FAILED,
         error=call.error or event.error,
-        opted_out=call.opted_out or event.fault is Fault.OPT_OUT,
+        opted_out=call.opted_out or event.fault in SAID_NO,
     )
     if state.finished_at or call.step != state.step:
         return changes

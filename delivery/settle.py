@@ -10,11 +10,11 @@ from delivery.decision import Decision
 from delivery.doubt import first_poll, plan_doubt
 from delivery.state import Call, Fate, Notification
 from schemas import events
-from schemas.outcomes import Failed, Fault, NotSent, Outcome, Throttled
+from schemas.outcomes import SAID_NO, Failed, Fault, NotSent, Outcome, Throttled
 from schemas.vocabulary import Error, Status, Wait
 
 ALL_FAILED = "notify-route-all-providers-failed"
-_PERMANENT = frozenset({Fault.MESSAGE, Fault.RECIPIENT, Fault.OPT_OUT})
+_PERMANENT = frozenset({Fault.MESSAGE, Fault.RECIPIENT, *SAID_NO})
 _NEVER_STARTED = Error("not_sent", "The call was never made.")
 _STILL_UNKNOWN = Error("outcome_unknown", "One attempt bounced, and another is unaccounted for.")
 
@@ -100,7 +100,7 @@ def _after_failure(decision: Decision, fault: Fault) -> None:
     state, context = decision.state, decision.context
     retry = context.policy.config.retry
     willing = [name for name in state.route if name not in state.refused]
-    if fault is Fault.OPT_OUT:
+    if fault in SAID_NO:
         fail(decision, Status.SUPPRESSED, state.error, may_fall_back=False)
     elif fault in _PERMANENT:
         fail(decision, Status.DEAD, state.error)

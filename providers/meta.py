@@ -16,13 +16,14 @@ from schemas.vocabulary import Channel
 _TOO_FAST_FOR_ONE_PERSON = "131056"
 _THROTTLES = ("4", "80007", "130429", "131048", _TOO_FAST_FOR_ONE_PERSON)
 _CAUSE_UNKNOWN = "131000"
-# Others are the message's. 131026 has causes besides the number, and 131050 stops only marketing.
+# Others are the message's. 131026 has causes besides the number.
 _FAULTS = {
     **dict.fromkeys(map(str, (0, 3, 10, 190, *range(200, 300), 131005)), Fault.PROVIDER),  # Access.
     **dict.fromkeys(("368", "131031", "131042", "131045"), Fault.PROVIDER),  # The account.
     **dict.fromkeys(("131016", "131057"), Fault.PROVIDER),  # An outage.
     "130497": Fault.REFUSED,  # Not to this country.
     "131030": Fault.REFUSED,  # A test number, and an unlisted recipient.
+    meta_callbacks.STOPPED_MARKETING: Fault.DECLINED,
 }
 _NO_CONTENT = Failed(Fault.REFUSED, "body_required", "Meta needs a body, or data.template")
 

@@ -11,6 +11,7 @@ from providers.signatures import require_match, signed_bytes
 from schemas.outcomes import Callback, Receipt, ReceiptStatus
 from schemas.vocabulary import Channel
 
+STOPPED_MARKETING = "131050"
 _STATUSES = {
     "sent": ReceiptStatus.SENT,
     "delivered": ReceiptStatus.DELIVERED,
@@ -64,13 +65,16 @@ def parse(callback: Callback, phone_number_id: str) -> News:
 
 def _receipt(status: dict[str, Any]) -> Receipt:
     word = untrusted.token(status.get("status")) or "unknown"
+    code, text = error(untrusted.first_mapping(status.get("errors")))
     return Receipt(
         _STATUSES.get(word, ReceiptStatus.UNKNOWN),
         word,
         message_id(status),
         untrusted.our_reference(status.get("biz_opaque_callback_data")),
-        *error(untrusted.first_mapping(status.get("errors"))),
+        code,
+        text,
         untrusted.epoch_time(status.get("timestamp")),
+        declined=code == STOPPED_MARKETING,
     )
 
 

@@ -67,6 +67,7 @@ def receipt(event: dict[str, Any]) -> Receipt:
         untrusted.token(event.get("TypeCode")),
         untrusted.text(event.get("Details")),
         untrusted.iso_time(at),
+        declined=word == "ManuallyDeactivated",
     )
 
 

@@ -31,6 +31,7 @@ from schemas.outcomes import (
 from schemas.vocabulary import Channel
 
 _KEY_LIFETIME = timedelta(hours=23)  # Resend says 24, and a repeat must not arrive just after.
+_LISTED = "suppressed"  # After a bounce or a complaint.
 _STATUSES = {
     "queued": ReceiptStatus.QUEUED,
     "scheduled": ReceiptStatus.QUEUED,
@@ -40,7 +41,7 @@ _STATUSES = {
     "bounced": ReceiptStatus.UNDELIVERED,
     "failed": ReceiptStatus.UNDELIVERED,
     "canceled": ReceiptStatus.UNDELIVERED,
-    "suppressed": ReceiptStatus.UNDELIVERED,
+    _LISTED: ReceiptStatus.UNDELIVERED,
     "opened": ReceiptStatus.OPENED,
     "clicked": ReceiptStatus.CLICKED,
     "complained": ReceiptStatus.COMPLAINED,
@@ -108,7 +109,7 @@ class Resend(EmailApi[ResendSettings]):
             return None
         word = untrusted.token(looked_up(answer).get("last_event")) or "unknown"
         status = _STATUSES.get(word, ReceiptStatus.UNKNOWN)
-        return most_telling([Receipt(status, word, provider_message_id)])
+        return most_telling([Receipt(status, word, provider_message_id, declined=word == _LISTED)])
 
     def verify(self, callback: Callback) -> None:
         verify_webhook(configured(self._key, "signing_secret"), callback, "svix")
@@ -128,6 +129,7 @@ class Resend(EmailApi[ResendSettings]):
             code=untrusted.token(why.get("subType")),
             message=untrusted.text(why.get("message") or why.get("reason")),
             occurred_at=untrusted.iso_time(event.get("created_at")),
+            declined=word == _LISTED,
         )
         # Other software's mail may have several recipients, and the event does not say which.
         to = data.get("to")

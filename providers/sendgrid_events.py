@@ -85,7 +85,8 @@ def _read(event: dict[str, Any]) -> News:
     their_id = message_id(event.get("sg_message_id"))
     reference = untrusted.our_reference(event.get(REFERENCE_TAG))
     if their_id or reference:  # A late bounce may name only the address.
-        news.append(Receipt(status, kind, their_id, reference, code, detail, at))
+        opted_out = kind == "dropped" and reason is not None
+        news.append(Receipt(status, kind, their_id, reference, code, detail, at, opted_out))
     if reason and (address := untrusted.address(event.get("email"))):
         news.append(ConsentSignal(Channel.EMAIL, address, reason, _event_id(event), occurred_at=at))
     return news

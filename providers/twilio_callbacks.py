@@ -48,8 +48,15 @@ def receipt(
     fault = fault_of(error_code, sender) if ours is ReceiptStatus.UNDELIVERED else None
     if fault is Fault.RECIPIENT:
         ours = ReceiptStatus.BOUNCED
-    opted_out = fault is Fault.OPT_OUT
-    return Receipt(ours, word, untrusted.token(sid), reference, error_code, opted_out=opted_out)
+    return Receipt(
+        ours,
+        word,
+        untrusted.token(sid),
+        reference,
+        error_code,
+        opted_out=fault is Fault.OPT_OUT,
+        declined=fault is Fault.DECLINED,
+    )
 
 
 def parse(callback: Callback) -> News:

@@ -34,6 +34,9 @@ FAULTS = {
     "30006": Fault.RECIPIENT,  # A landline.
     "63003": Fault.RECIPIENT,  # Not on WhatsApp.
     "21610": Fault.OPT_OUT,
+    "63014": Fault.DECLINED,  # They blocked the sender.
+    "63033": Fault.DECLINED,  # They stopped marketing.
+    "63050": Fault.DECLINED,
 }
 STATUSES = {
     "accepted": ReceiptStatus.QUEUED,

@@ -15,6 +15,10 @@ class Fault(StrEnum):
     MESSAGE = "message"  # The message is bad, or the cause is unclear: no retry.
     RECIPIENT = "recipient"  # The address is certainly dead: no retry, and suppress it.
     OPT_OUT = "opt_out"  # The person said no: no retry or failover, and suppress.
+    DECLINED = "declined"  # A no that the provider enforces itself: nothing is suppressed.
+
+
+SAID_NO = frozenset({Fault.OPT_OUT, Fault.DECLINED})
 
 
 class Sent(Record, tag="sent"):
@@ -81,6 +85,7 @@ class Receipt(Record):
     message: str | None = None
     occurred_at: datetime | None = None
     opted_out: bool = False  # It was undelivered because the person has said no.
+    declined: bool = False  # The same, as `Fault.DECLINED`: it suppresses nothing.
 
 
 class ConsentSignal(Record):

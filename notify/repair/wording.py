@@ -30,6 +30,7 @@ FAULTS = {
     Fault.MESSAGE: "The error is permanent for this message.",
     Fault.RECIPIENT: "The address is dead.",
     Fault.OPT_OUT: "The recipient has opted out.",
+    Fault.DECLINED: "The recipient has told the provider to stop such messages.",
 }
 VERDICTS = {
     Status.DELIVERED: "Delivered",

@@ -15,7 +15,7 @@ CASES = {
         (Refuse(429, "TooManyRequestsException", "Daily message quota exceeded"), "provider"),
     ],
     "mailgun": [(Refuse(401), "provider"), (Refuse(413), "message")],
-    "postmark": [(Refuse(422, 406), "recipient"), (Refuse(200, 405), "provider")],
+    "postmark": [(Refuse(422, 406), "opt_out"), (Refuse(200, 405), "provider")],
     "resend": [
         (Refuse(429, "daily_quota_exceeded"), "provider"),
         (Refuse(409, "concurrent_idempotent_requests"), "unknown"),
@@ -28,7 +28,7 @@ CASES = {
     "meta": [
         *((Refuse(400, 130429), "all wait 5"), (Refuse(400, 131056), "one waits 5")),
         *((Refuse(400, 0), "provider"), (Refuse(500, 131000), "unknown")),
-        *((Refuse(400, 131026), "message"), (Refuse(400, 131050), "message")),
+        *((Refuse(400, 131026), "message"), (Refuse(400, 131050), "declined")),
     ],
     "fcm": [
         *((Refuse(404, "UNREGISTERED"), "recipient"), (Refuse(404), "provider")),

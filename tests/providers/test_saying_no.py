@@ -1,13 +1,14 @@
 """Each way in which a provider passes on a person's no, from its adapter to the rules."""
 
 import pytest
+from msgspec.structs import replace
 
 from delivery import signals
-from notify.testing import CALLBACK_URL
-from schemas.outcomes import ConsentSignal
+from notify.testing import CALLBACK_URL, Refuse
+from schemas.outcomes import ConsentSignal, Sent
 from schemas.vocabulary import Channel, SuppressionReason
 from tests.delivery.story import NOON, Story
-from tests.delivery.test_cascades import POLICY
+from tests.delivery.test_cascades import POLICY, cascade
 from tests.providers.rigs import RIGS
 
 
@@ -43,3 +44,62 @@ def test_a_bounce_suppresses_only_the_spelling_that_bounced():
     bounce = ConsentSignal(Channel.SMS, "+541123456789", SuppressionReason.HARD_BOUNCE, "1")
 
     assert suppressed_by(bounce) == {"+541123456789"}
+
+
+@pytest.mark.parametrize(
+    ("name", "refusal", "suppresses"),
+    [
+        ("twilio", Refuse(400, 21610), True),
+        ("twilio", Refuse(400, 63033), False),
+        ("meta", Refuse(400, 131050), False),
+        ("postmark", Refuse(422, 406), True),
+    ],
+)
+async def test_a_no_at_the_call_ends_a_cascade(build, name, refusal, suppresses):
+    async with RIGS[name]() as rig:
+        rig.fake.script(refusal)
+        outcome = await build(rig.settings).send(message := rig.message())
+    story = cascade()
+
+    story.attempt(outcome)
+
+    assert story.answers == ["suppressed"]
+    [call] = story.state.calls
+    commands = signals.suppression_for(outcome.fault, message.content, call, story.context)
+    assert [command.reason for command in commands] == ["opt_out"] * suppresses
+
+
+def dropped(reason):
+    return lambda fake, m: fake.callback(CALLBACK_URL, fake.event(m, "dropped", reason=reason))
+
+
+def failed_at_meta(fake, message):
+    return fake.callback(statuses=[fake.status(message, "failed", errors=[{"code": 131050}])])
+
+
+@pytest.mark.parametrize(
+    ("name", "callback", "suppresses"),
+    [
+        ("twilio", lambda fake, m: fake.callback(m, "undelivered", 21610), True),
+        ("twilio", lambda fake, m: fake.callback(m, "undelivered", 63014), False),
+        ("twilio", lambda fake, m: fake.callback(m, "undelivered", 63050), False),
+        ("vonage", lambda fake, m: fake.callback(m, "rejected", 9), True),
+        ("meta", failed_at_meta, False),
+        ("sendgrid", dropped("Unsubscribed Address"), True),
+        ("sendgrid", dropped("Spam Reporting Address"), True),
+        ("resend", lambda fake, m: fake.callback(m, "suppressed"), False),
+        ("postmark", lambda fake, m: fake.callback(m, "Bounce", Type="ManuallyDeactivated"), False),
+    ],
+)
+async def test_a_no_in_a_receipt_ends_a_cascade_by_itself(build, name, callback, suppresses):
+    async with RIGS[name]() as rig:
+        provider = build(rig.settings)
+        await provider.send(rig.message())
+        receipt, *consent = provider.parse(callback(rig.fake, rig.fake.accepted[0]).record())
+    story = cascade()
+    reference = story.attempt(Sent("id"))
+
+    story.receipt(reference, "undelivered", receipt=replace(receipt, reference=reference))
+
+    assert story.answers == ["undelivered"]
+    assert bool(consent) is bool(signals.recipient_fault(receipt)) is suppresses
