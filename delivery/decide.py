@@ -20,6 +20,7 @@ from schemas.vocabulary import Error, Status, Wait
 # A committed intent is started within this long, or reported as not sent.
 START_WINDOW = timedelta(seconds=3)
 _REPORTING_TIME = timedelta(seconds=2)
+_PARTLY_SENT = Error("partly_sent", "The provider took only some parts of it.")
 
 
 def accept(
@@ -128,6 +129,7 @@ def end_call(decision: Decision, reference: str, outcome: Outcome | NotSent) -> 
                 provider_message_id=outcome.provider_message_id,
                 response=outcome.response,
                 final=not decision.context.policy.can(state.tenant, call.provider).receipts,
+                error=_PARTLY_SENT if outcome.in_part else None,
             )
         case Failed(fault, code, message, response):
             event = events.AttemptFailed(

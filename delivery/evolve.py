@@ -121,6 +121,11 @@ def _with_call(state: Notification, old: Call, **changes: Any) -> Changes:
 
 def _attempt_succeeded(state: Notification, event: events.AttemptSucceeded) -> Changes:
     call = _call(state, event)
+    if event.error:
+        named = event.provider_message_id or call.provider_message_id
+        return _with_call(
+            state, call, fate=Fate.ACCEPTED_IN_PART, provider_message_id=named, error=event.error
+        )
     return _with_call(
         state,
         call,

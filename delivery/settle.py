@@ -28,7 +28,9 @@ def settle(decision: Decision, outcome: Outcome | NotSent | None) -> None:
     elif status is Status.DELIVERED:
         decision.finish(status, None, call)
     elif call and status:
-        fail(decision, status, call.error, call, may_fall_back=not call.opted_out)
+        # The person may have read a part, and did not consent to a second message.
+        ends = call.opted_out or call.fate is Fate.ACCEPTED_IN_PART
+        fail(decision, status, call.error, call, may_fall_back=not ends)
     elif any(call.fate is Fate.OPEN for call in state.step_calls):
         return
     elif taken := [call for call in state.step_calls if call.taken and not call.lost]:

@@ -72,6 +72,7 @@ class Fate(StrEnum):
     FAILED = "failed"
     ACCEPTED = "accepted"
     ACCEPTED_FINALLY = "accepted_finally"  # And no receipt or look-up can follow.
+    ACCEPTED_IN_PART = "accepted_in_part"  # Receipts speak only of the parts that it took.
 
 
 class Call(Record):
@@ -91,7 +92,7 @@ class Call(Record):
 
     @property
     def lost(self) -> bool:
-        return not LOSSES.isdisjoint(self.receipts)
+        return not LOSSES.isdisjoint(self.receipts) or self.fate is Fate.ACCEPTED_IN_PART
 
     @property
     def arrived(self) -> bool:

@@ -16,16 +16,7 @@ from providers.signatures import configured
 from providers.urls import basic_auth, locate
 from providers.vonage_callbacks import SignatureMethod
 from schemas.errors import BadInput
-from schemas.outcomes import (
-    Callback,
-    Capabilities,
-    Failed,
-    Fault,
-    Outcome,
-    Receipt,
-    Sent,
-    Unknown,
-)
+from schemas.outcomes import Callback, Capabilities, Failed, Fault, Outcome, Receipt, Sent
 from schemas.units import Duration
 from schemas.vocabulary import Channel
 
@@ -42,7 +33,6 @@ _FAULTS = {
 _GSM_TEXT = re.compile(r"[\n\r\f -_a-~£¥èéùìòÇØøÅåΔΦΓΛΩΠΨΣΘΞÆæßÉ¤¡ÄÖÑÜ§¿äöñüà€]*")
 _LONGEST_CALLBACK_URL = 100
 _NO_BODY = Failed(Fault.MESSAGE, "body_required", "Vonage needs a text body")
-_PARTLY_SENT = Unknown("partly_sent", "Vonage took only some parts of a long text")
 
 
 class VonageSettings(ApiSettings):
@@ -131,8 +121,10 @@ def _outcome(answer: Answer) -> Outcome:
     if not codes or None in codes:
         return UNREADABLE
     if "0" in codes:
-        sent = Sent(untrusted.token(parts[0].get("message-id")), summary(answer))
-        return sent if len(set(codes)) == 1 else _PARTLY_SENT
+        message_id = untrusted.token(parts[codes.index("0")].get("message-id"))
+        if len(set(codes)) == 1:
+            return Sent(message_id, summary(answer))
+        return Sent(message_id, summary(answer, *codes), in_part=True)
     code, text = codes[0], untrusted.text(parts[0].get("error-text"))
     fault = _FAULTS.get(code or "")
     return refusal(answer, {}, code=code, text=text, fault=fault, throttled=code in _THROTTLES)

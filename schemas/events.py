@@ -106,6 +106,7 @@ class AttemptSucceeded(CallEvent, tag="attempt_succeeded", kw_only=True):
     provider_message_id: str | None = None
     response: str | None = None
     final: bool  # No receipt or look-up can follow.
+    error: Error | None = None  # It took only a part.
 
 
 class AttemptFailed(CallEvent, tag="attempt_failed", kw_only=True):

@@ -26,6 +26,7 @@ class Sent(Record, tag="sent"):
 
     provider_message_id: str | None = None
     response: str | None = None
+    in_part: bool = False  # It refused the rest, so the message cannot arrive whole.
 
 
 class Failed(Record, tag="failed"):

@@ -102,7 +102,8 @@ def _started(entry: Entry) -> str:
 
 def _succeeded(entry: Entry) -> str:
     name = entry.get("provider_message_id")
-    return f"The provider accepted it{f', as {name}' if name else ''}."
+    what = "only a part of it" if entry.get("error") else "it"
+    return f"The provider accepted {what}{f', as {name}' if name else ''}."
 
 
 def _retry(entry: Entry) -> str:

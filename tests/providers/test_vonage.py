@@ -6,7 +6,7 @@ from vonage_sms import SmsMessage
 from notify.testing import CALLBACK_URL, SignedCallback
 from notify.testing.rig import BODY
 from providers.base import BadCallback
-from schemas.outcomes import Sent, Unknown
+from tests.delivery.test_cascades import cascade
 from tests.providers.rigs import PHONE
 
 TYPE = "vonage"
@@ -23,11 +23,22 @@ async def test_the_request_is_the_one_that_the_sdk_builds(rig, provider, text, k
     assert rig.fake.accepted[0].fields == theirs.model_dump(by_alias=True, exclude_none=True)
 
 
-@pytest.mark.parametrize(("parts", "expected"), [(["0", "0"], Sent), (["1", "0"], Unknown)])
-async def test_a_text_that_went_in_part_is_in_doubt(rig, provider, parts, expected):
-    rig.fake.part_statuses = parts
+@pytest.mark.parametrize(
+    ("parts", "status"), [("00", "delivered"), ("09", "undelivered"), ("10", "undelivered")]
+)
+@pytest.mark.parametrize("early", [False, True], ids=["receipt last", "receipt first"])
+async def test_a_long_text_is_delivered_only_whole(rig, provider, parts, status, early):
+    rig.fake.part_statuses = list(parts)
+    outcome, story = await provider.send(rig.message()), cascade()
+    reference = story.start()
 
-    assert isinstance(await provider.send(rig.message()), expected)
+    if early:
+        story.receipt(reference, "delivered")
+    story.end(reference, outcome)
+    story.receipt(reference, "delivered")
+
+    assert (story.status, story.state.step, len(story.answers)) == (status, 0, 1)
+    assert status == "delivered" or story.state.error.code == "partly_sent"
 
 
 @pytest.mark.parametrize(
