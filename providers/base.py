@@ -1,16 +1,20 @@
 """The interface that every provider implements."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import ClassVar, Generic, TypeVar
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from schemas.content import Content
 from schemas.outcomes import Callback, Capabilities, ConsentSignal, Outcome, Receipt
 from schemas.units import Duration, Rate, Scope, Settings, Windows
 from schemas.vocabulary import Channel, Record
+
+_SIGNING_HEADER = re.compile("signature|timestamp|^(webhook|svix)-id$")
 
 
 class ProviderSettings(Settings):
@@ -122,6 +126,11 @@ class Provider(ABC, Generic[SettingsT]):
     def verify(self, callback: Callback) -> None:
         """Raise `BadCallback` unless the provider signed this, shortly before `received_at`."""
         raise BadCallback("this provider sends no callbacks")
+
+    def for_storage(self, callback: Callback) -> Callback:
+        """A verified callback with what `verify` needs, and no login of a provider's or proxy's."""
+        kept = {name: v for name, v in callback.headers.items() if _SIGNING_HEADER.search(name)}
+        return replace(callback, headers=kept)
 
     def parse(self, callback: Callback) -> list[Receipt | ConsentSignal]:
         """Read a verified callback. One unreadable item does not lose the others."""

@@ -1,5 +1,8 @@
 """Email through Postmark."""
 
+import hmac
+
+from msgspec.structs import replace
 from pydantic import Field
 
 from providers import postmark_events, untrusted
@@ -11,7 +14,7 @@ from providers.http import Answer, BaseUrl, Credential
 from providers.http_status import API_FAULTS, listed, looked_up, refusal, summary
 from providers.mailbox import Parties, one_line
 from providers.news import REFERENCE_TAG, TENANT_TAG, News, most_telling
-from providers.signatures import configured, require_match
+from providers.signatures import configured, require_match, signed_bytes
 from providers.urls import basic_auth
 from schemas.content import Attachment
 from schemas.outcomes import Callback, Capabilities, Fault, Outcome, Receipt, ReceiptStatus, Sent
@@ -25,6 +28,7 @@ _FAULTS = {
 }
 _UNVERIFIED_SENDER = ("400", "401")
 _NO_SUCH_MESSAGE = 701
+_SIGNATURE = "x-notify-signature"
 
 
 class PostmarkSettings(ApiSettings):
@@ -96,12 +100,25 @@ class Postmark(EmailApi[PostmarkSettings]):
 
     def verify(self, callback: Callback) -> None:
         """Postmark signs nothing, so the webhook's URL holds a login."""
-        password = configured(self.settings.callback_password, "callback_password")
-        expected = basic_auth(f"notify:{password.get_secret_value()}".encode())
-        require_match([expected.encode()], [callback.headers.get("authorization", "")])
+        if signature := callback.headers.get(_SIGNATURE):
+            require_match([self._sign(callback).encode()], [signature])
+        else:
+            login = basic_auth(b"notify:" + self._password())
+            require_match([login.encode()], [callback.headers.get("authorization", "")])
+
+    def for_storage(self, callback: Callback) -> Callback:
+        """The login would vouch for any body. Our signature vouches for this one."""
+        return replace(callback, headers={_SIGNATURE: self._sign(callback)})
 
     def parse(self, callback: Callback) -> News:
         return postmark_events.parse(callback, self.site.tenant, self.settings.message_stream)
+
+    def _password(self) -> bytes:
+        password = configured(self.settings.callback_password, "callback_password")
+        return password.get_secret_value().encode()
+
+    def _sign(self, callback: Callback) -> str:
+        return hmac.digest(self._password(), signed_bytes(callback.body), "sha256").hex()
 
     async def _search(self, reference: str) -> object:
         query = {

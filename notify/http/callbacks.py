@@ -43,11 +43,11 @@ async def receive_callback(call: Call) -> web.Response:
             received_at=datetime.now(UTC),
             method=request.method,
         )
-        record = _encode(callback)
         if (reply := await provider.handshake(callback)) is not None:
             # The reply can echo the caller's text, which a browser must not take for a page.
             return web.Response(text=reply, headers={"X-Content-Type-Options": "nosniff"})
         await _verify(provider, callback)
+        record = _encode(provider.for_storage(callback))
     except UnicodeError:
         raise Problem(400, "invalid_encoding", "The callback is not in UTF-8.") from None
     except BadCallback as refusal:

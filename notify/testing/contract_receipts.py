@@ -73,6 +73,20 @@ class CallbackContract(Contract):
             with pytest.raises(BadCallback):
                 await verified(provider, each)
 
+    async def test_what_is_stored_verifies_and_holds_no_login(
+        self, rig: Rig, delivery: Delivery
+    ) -> None:
+        provider, *_, callback = delivery
+        proxys = dict.fromkeys(("authorization", "cookie", "x-api-key"), "Bearer of a proxy")
+        received = replace(callback, headers=proxys | callback.headers)
+
+        stored = provider.for_storage(received)
+
+        await verified(provider, stored)
+        assert provider.parse(stored) == provider.parse(callback)
+        assert proxys.keys().isdisjoint(stored.headers)
+        assert_discreet(stored.headers, rig)
+
     async def test_an_unreadable_body_holds_no_news(self, delivery: Delivery) -> None:
         provider, *_, callback = delivery
 

@@ -1,8 +1,10 @@
 import pytest
+from msgspec.structs import replace
 from postmark import ServerClient
 
 from notify.testing import Reset
 from notify.testing.rig import BODY, SUBJECT
+from providers.base import BadCallback
 from schemas.outcomes import ReceiptStatus
 from tests.providers import samples
 from tests.providers.rigs import EMAIL
@@ -68,3 +70,11 @@ async def test_a_call_in_doubt_is_found_by_our_reference(rig, provider, bounce, 
     receipt = await provider.look_up(None, call.reference)
 
     assert (receipt.status, receipt.provider_message_id) == (status, rig.fake.accepted[0].id)
+
+
+async def test_a_stored_callback_vouches_for_no_other(rig, provider, accepted):
+    stored = provider.for_storage(rig.fake.callback(accepted).record())
+    reactivation = rig.fake.callback(accepted, CHANGE, SuppressSending=False, Origin="Recipient")
+
+    with pytest.raises(BadCallback):
+        provider.verify(replace(stored, body=reactivation.body))
