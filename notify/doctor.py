@@ -17,7 +17,7 @@ from projections.database import Database, Databases
 from projections.schema import pending
 from schemas.config import Config
 from schemas.errors import NotifyError
-from schemas.vocabulary import Record
+from schemas.vocabulary import PHONE_CHANNELS, Record
 from streams.admin import check_topics, migrate_topics
 
 # Workers compare their clocks through due times and deadlines.
@@ -146,9 +146,15 @@ async def _providers(setup: Setup) -> Findings:
         if provider.settings.type == "sandbox":
             remedy = "For real messages, configure a real provider."
             yield Finding("warning", subject, "is the sandbox, which sends nothing", remedy)
+        elif provider.stop_needs:
+            remedy = f"Before you write to real people, set `domain` and `{provider.stop_needs}`."
+            yield Finding("warning", subject, "cannot hear STOP", remedy)
         elif provider.capabilities.receipts and not setup.config.domain:
             remedy = "Set `domain` to the public URL of this service."
             yield Finding("warning", subject, "awaits receipts, but has no URL to call", remedy)
+        elif provider.channels & PHONE_CHANNELS and not setup.config.domain:
+            remedy = "Set `domain`, and have the provider send replies to its callback URL."
+            yield Finding("warning", subject, "cannot hear STOP", remedy)
     troubles = await asyncio.gather(*(trouble_with(reach(endpoint)) for endpoint in users))
     for ((host, port), subjects), trouble in zip(users.items(), troubles, strict=True):
         for subject in subjects:

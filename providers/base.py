@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import ClassVar, Generic, TypeVar
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 from pydantic import Field
@@ -37,6 +38,12 @@ class Site(Record):
     tenant: str
     name: str
     callback_url: str | None  # None when the configuration has no `domain`.
+
+    @property
+    def public(self) -> bool:
+        """Whether a provider could call us."""
+        host = urlsplit(self.callback_url or "").hostname
+        return host not in (None, "localhost", "127.0.0.1", "::1")
 
 
 class Message(Record):
@@ -103,6 +110,11 @@ class Provider(ABC, Generic[SettingsT]):
     @property
     def capabilities(self) -> Capabilities:
         return Capabilities()
+
+    @property
+    def stop_needs(self) -> str | None:
+        """The setting for want of which a person's STOP would be refused."""
+        return None
 
     def declared_rates(self, channel: Channel, sender: str | None) -> Sequence[Rate]:
         """The provider's published limits, which apply unless `rate` is set."""

@@ -34,6 +34,7 @@ class MetaSettings(ApiSettings):
     access_token: Credential
     app_secret: Credential | None = None
     verify_token: Credential | None = None
+    replies: bool = True
 
 
 class Meta(ApiProvider[MetaSettings]):
@@ -50,6 +51,11 @@ class Meta(ApiProvider[MetaSettings]):
     @property
     def capabilities(self) -> Capabilities:
         return receipts_from(self.settings, callbacks=bool(self.settings.app_secret))
+
+    @property
+    def stop_needs(self) -> str | None:
+        settings = self.settings
+        return "app_secret" if settings.replies and not settings.app_secret else None
 
     def standing_headers(self) -> dict[str, str]:
         return bearer(self.settings.access_token)

@@ -68,4 +68,8 @@ def build_provider(settings: dict[str, Any], site: Site) -> Provider[Any]:
         needs = " or ".join(adapter.receipts_need)
         cause = f"needs {needs}" if needs else "this provider gives none; remove the key"
         raise BadInput("no_receipts", cause, "receipts")
+    # With no public `domain` nothing can be heard anyway, and a trial needs no secret.
+    if provider.stop_needs and site.public:
+        cause = "is needed to hear STOP; if no reply comes to Notify, write `replies: false`"
+        raise BadInput("cannot_hear_stop", cause, provider.stop_needs)
     return provider

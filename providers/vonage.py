@@ -43,6 +43,7 @@ class VonageSettings(ApiSettings):
     signature_secret: Credential | None = None
     signature_method: SignatureMethod = "md5hash"
     look_up: bool = False
+    replies: bool = True
     callback_tolerance: Duration = timedelta(hours=25)  # Vonage repeats for 24.
 
 
@@ -67,6 +68,11 @@ class Vonage(ApiProvider[VonageSettings]):
         settings = self.settings
         signed = bool(settings.signature_secret)
         return receipts_from(settings, callbacks=signed, by_id=settings.look_up)
+
+    @property
+    def stop_needs(self) -> str | None:
+        settings = self.settings
+        return "signature_secret" if settings.replies and not settings.signature_secret else None
 
     def standing_headers(self) -> dict[str, str]:
         login = f"{self.settings.api_key}:{self.settings.api_secret.get_secret_value()}"

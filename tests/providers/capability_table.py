@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from notify.testing.rig import building
-from providers.base import Provider
+from providers.base import Provider, Site
 from tests.providers.rigs import RIGS
 
 PAGE = Path(__file__).parents[2] / "docs/providers.md"
@@ -17,7 +17,8 @@ def _row(name, rig, build):
     provider = build(rig.settings)
     can, needs = provider.capabilities, provider.receipts_need
     dropped = (*needs, "receipts")
-    bare = build({key: value for key, value in rig.settings.items() if key not in dropped})
+    least = {key: value for key, value in rig.settings.items() if key not in dropped}
+    bare = build(least, Site("acme", "main", None))
     optional = "With " + " or ".join(f"`{key}`" for key in needs or ["receipts: true"])
     ways = {"id": can.look_up_by_id, "our reference": can.look_up_by_reference}
     look_up = " or ".join(way for way, works in ways.items() if works)

@@ -3,7 +3,7 @@
 import pytest
 
 from notify.testing import Refuse
-from providers.base import BadCallback
+from providers.base import BadCallback, Site
 from schemas.outcomes import Failed, Throttled
 from tests.providers.rigs import RIGS
 
@@ -97,4 +97,4 @@ async def test_callbacks_are_refused_without_the_right_secret(build, name, key, 
 
     for value in (None, another):
         with pytest.raises(BadCallback, match=None if value else key):
-            build({**rig.settings, key: value}).verify(callback)
+            build({**rig.settings, key: value}, Site("acme", "main", None)).verify(callback)

@@ -5,6 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from notify.testing.rig import SITE
+from providers.base import Site
 from providers.registry import build_provider
 from schemas.errors import BadInput
 
@@ -12,6 +13,8 @@ NOWHERE = "http://127.0.0.1:9"  # Building connects to nothing.
 WEBHOOK = {"type": "webhook", "secret": "whsec_" + "QUJD" * 8}
 SMTP = {"type": "smtp", "host": "mail.test", "from": "a@acme.example"}
 TWILIO = {"type": "twilio", "base_url": NOWHERE, "account_sid": "AC1", "auth_token": "t"}
+META = {"type": "meta", "base_url": NOWHERE, "phone_number_id": "1", "access_token": "t"}
+VONAGE = {"type": "vonage", "base_url": NOWHERE, "api_key": "k", "api_secret": "s", "from": "Acme"}
 SENDGRID = {"type": "sendgrid", "base_url": NOWHERE, "api_key": "k", "from": "a@acme.example"}
 
 
@@ -38,6 +41,8 @@ def test_an_unknown_type_gets_a_hint(name, hint):
         ({**SMTP, "username": "u"}, "password"),
         ({**SMTP, "username": "u", "password": "hunter2", "tls": "none"}, "tls"),
         (TWILIO, "from"),
+        (META, "app_secret"),
+        ({**VONAGE, "receipts": "false"}, "signature_secret"),
         ({**SENDGRID, "receipts": "true"}, "receipts"),
         ({**SENDGRID, "verification_key": "hunter2"}, "verification_key"),
     ],
@@ -70,6 +75,13 @@ def test_malformed_values_name_their_key(settings, field, value):
 
     assert [error["loc"][0] for error in raised.value.errors()] == [field]
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("settings", [META, VONAGE])
+def test_no_secret_is_asked_for_where_no_reply_can_come(settings):
+    assert not build_provider({**settings, "replies": "false"}, SITE).stop_needs
+    for url in (None, f"{NOWHERE}/v2/webhooks/acme/main"):
+        assert build_provider(settings, Site("acme", "main", url)).stop_needs
 
 
 def test_only_the_configured_adapter_is_imported():
