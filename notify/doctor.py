@@ -18,7 +18,8 @@ from projections.schema import pending
 from schemas.config import Config
 from schemas.errors import NotifyError
 from schemas.vocabulary import PHONE_CHANNELS, Record
-from streams.admin import check_topics, migrate_topics
+from streams.admin import admin_client, check_topics, migrate_topics
+from streams.topics import Topics
 
 # Workers compare their clocks through due times and deadlines.
 _MAX_SKEW = 1.0
@@ -99,6 +100,20 @@ async def _kafka(config: Config) -> Findings:
     if not changes:
         await check_topics(config)
         yield Finding("ok", "topics", "all exist, with their retention")
+    if lone := await _topics_with_one_replica(config):
+        detail = f"{len(lone)} topics have one, so a power cut can lose a request or repeat a send"
+        remedy = "Give each three replicas, or set log.flush.interval.messages=1 on the broker."
+        yield Finding("warning", "replicas", detail, remedy)
+
+
+async def _topics_with_one_replica(config: Config) -> list[str]:
+    ours = Topics(config).settings()
+    async with admin_client(config) as admin:
+        return [
+            topic["topic"]
+            for topic in await admin.describe_topics()
+            if topic["topic"] in ours and any(len(p["replicas"]) == 1 for p in topic["partitions"])
+        ]
 
 
 async def _redis(config: Config) -> Findings:

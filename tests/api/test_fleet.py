@@ -110,19 +110,25 @@ async def test_doctor_passes_a_sound_deployment_and_gives_each_finding_a_remedy(
     deployment, path = site.deployment, tmp_path / "ill.yaml"
     sound = await deployment.cli_json("doctor")
     assert {f["subject"] for f in sound if f["level"] == "ok"} >= {"topics", "clock", "redis"}
+    assert "replicas" in {f["subject"] for f in sound if f["level"] == "warning"}
 
     async with FakeConsul() as closed:
         port = int(closed.url.rpartition(":")[2])
     mail = {"type": "smtp", "host": "127.0.0.1", "port": port, "from": "hi@acme.example"}
+    chat = {"type": "meta", "base_url": closed.url, "phone_number_id": "1", "access_token": "t"}
     empty = await deployment.new_database(f"{deployment.name}_empty")
     settings = yaml.safe_load(deployment.path.read_text()) | {"retention": {"history": "1d"}}
     settings["dbpools"]["own"] = empty
     settings["kafka"]["request_topics"] = {deployment.topic("absent"): {}}
-    settings["tenants"]["acme"] = tenant("acme", providers={"mail": mail})
+    settings["tenants"]["acme"] = tenant("acme", providers={"mail": mail, "chat": chat})
     path.write_text(yaml.safe_dump(settings))
 
     findings = json.loads(await deployment.cli("doctor", "-f", path, "--json", succeeds=False))
 
     errors = {f["subject"] for f in findings if f["level"] == "error"}
-    assert errors == {"topics", "retention", "database own", "provider acme/mail"}
+    unreachable = {"provider acme/mail", "provider acme/chat"}
+    assert errors == {"topics", "retention", "database own", *unreachable}
+    assert ("provider acme/chat", "cannot hear STOP") in {
+        (f["subject"], f["detail"]) for f in findings
+    }
     assert all(f["remedy"] for f in findings if f["level"] != "ok")
