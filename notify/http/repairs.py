@@ -27,39 +27,9 @@ class ExplainQuery(Input):
     limit: int = Field(default=5, ge=1, le=100)
 
 
-class StoryStep(BaseModel):
-    at: datetime
-    type: str
-    status: str
-    text: str
-    config: str
-
-
-class Story(BaseModel):
-    notification_id: str
-    generation: str
-    tenant: str
-    idempotency_key: str
-    channel: Channel
-    status: Status
-    run: int
-    duplicates: int
-    summary: str
-    facts: list[str]
-    steps: list[StoryStep]
-    next: list[str]
-
-
-class RejectedRequest(BaseModel):
-    at: datetime
-    idempotency_key: str | None
-    code: str
-    text: str
-
-
 class Explanation(BaseModel):
-    stories: list[Story]
-    rejections: list[RejectedRequest]
+    stories: list[explain.Story]
+    rejections: list[explain.Refusal]
     more: bool
     config: str
 
@@ -118,7 +88,7 @@ async def explain_notifications(call: Call, query: ExplainQuery) -> Explanation:
         by=query.by,
         limit=query.limit,
     )
-    return Explanation.model_validate(msgspec.to_builtins(found))
+    return Explanation.model_validate(found, from_attributes=True)
 
 
 @routes.add("POST", "/v2/redrive", Right.OPERATE, RateClass.WRITE)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -33,7 +34,8 @@ _OPEN = {
 }
 
 
-class Step(msgspec.Struct):
+@dataclass
+class Step:
     at: datetime
     type: str
     status: str
@@ -41,7 +43,8 @@ class Step(msgspec.Struct):
     config: str  # The version of the configuration that decided.
 
 
-class Story(msgspec.Struct):
+@dataclass
+class Story:
     """One generation of a notification. It holds no address and no content."""
 
     notification_id: str
@@ -58,7 +61,8 @@ class Story(msgspec.Struct):
     next: list[str]
 
 
-class Refusal(msgspec.Struct):
+@dataclass
+class Refusal:
     """A request that was turned away."""
 
     at: datetime
