@@ -15,6 +15,10 @@ from schemas.vocabulary import SuppressionReason
 LIFTED_MEMORY = timedelta(days=14)
 # Recipients' keys are hex, so they never start with this.
 RULE_PREFIX = "~"
+# A person's own no is lifted only by its name.
+_LIFTED_UNNAMED = frozenset(
+    {SuppressionReason.MANUAL, SuppressionReason.HARD_BOUNCE, SuppressionReason.DEAD_ENDPOINT}
+)
 
 
 class Consent(Protocol):
@@ -27,6 +31,10 @@ class Consent(Protocol):
 
 def in_force(entry: Suppression, now: datetime) -> bool:
     return not entry.lifted and (entry.expires_at is None or entry.expires_at > now)
+
+
+def later_expiry(one: datetime | None, other: datetime | None) -> datetime | None:
+    return max(one, other) if one and other else None
 
 
 def key_of(command: ConsentCommand) -> str:
@@ -122,21 +130,28 @@ def _subject(entry: Suppression) -> tuple[object, ...]:
 
 
 def _with(held: tuple[Suppression, ...], new: Suppression) -> tuple[Suppression, ...]:
-    """For each reason and scope the latest word stands, and in a tie that word is no."""
+    """For each reason and scope the latest word stands, and in a tie that word is no.
+
+    One no never shortens another.
+    """
     others = []
     for entry in held:
         if _subject(entry) != _subject(new):
             others.append(entry)
+        elif not entry.lifted and not new.lifted:
+            expires_at = later_expiry(entry.expires_at, new.expires_at)
+            new = replace(entry if entry.at > new.at else new, expires_at=expires_at)
         elif (entry.at, not entry.lifted) > (new.at, not new.lifted):
             return held
     return (*others, new)
 
 
 def _lift(held: tuple[Suppression, ...], command: Unsuppress) -> tuple[Suppression, ...]:
+    reasons = {command.reason} if command.reason else _LIFTED_UNNAMED
     targets = [
         (entry.reason, entry.scope)
         for entry in held
-        if command.reason in (None, entry.reason)
+        if entry.reason in reasons
         and command.scope in (None, entry.scope)
         and command.category == entry.category
     ]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from delivery.consent import Consent, in_force
 from delivery.decision import Context
 from delivery.local_time import quiet_until
+from delivery.policy import Policy
 from delivery.state import Notification
 from schemas.consent import CancelRule
 from schemas.events import Summary
@@ -59,15 +60,21 @@ def check(state: Notification, context: Context) -> Stop | Hold | None:
 def _suppressed(tenant: str, request: Summary, context: Context) -> Stop | None:
     row = context.consent.recipient(request.recipient)
     for entry in sorted(row.suppressions, key=lambda e: e.reason in _DEAD) if row else ():
-        optional = context.policy.category(tenant, request.category).optional
         if (
             in_force(entry, context.now)
             and entry.scope in (None, request.channel)
-            and (not entry.category or (entry.category == request.category and optional))
+            and entry.category in (None, request.category)
+            and not (entry.category and mandatory(context.policy, tenant, entry.category))
         ):
             cause = f"The recipient is suppressed: {entry.reason}, from {entry.source}."
             return Stop(Status.SUPPRESSED, Error(entry.reason.value, cause), entry.reason in _DEAD)
     return None
+
+
+def mandatory(policy: Policy, tenant: str, category: str) -> bool:
+    """Only a declaration overrules a preference. Removing the category does not."""
+    declared = category in policy.tenant(tenant).categories
+    return declared and not policy.category(tenant, category).optional
 
 
 def _said_no_earlier(state: Notification, context: Context) -> Stop | None:

@@ -86,9 +86,6 @@ class Operations:
         self, recipient: Recipient, category: str, channel: Channel | None, subscribed: bool
     ) -> None:
         """With no channel, it is for all of them."""
-        if not self._policy.category(recipient.tenant, category).optional:
-            cause = "is not a category that people may opt out of"
-            raise BadInput("not_optional", cause, "category")
         # One entry for each channel, so that any of them can be lifted alone.
         order, kind = new_order(self._actor), Unsuppress if subscribed else Suppress
         commands = [

@@ -119,7 +119,9 @@ class NewSuppression(TenantInput):
 class Lifting(TenantInput):
     to: Address | None = None
     channel: Channel | None = Field(default=None, description="Left out: every channel.")
-    reason: SuppressionReason | None = Field(default=None, description="Left out: every reason.")
+    reason: SuppressionReason | None = Field(
+        default=None, description="Left out: all but `opt_out` and `complaint`."
+    )
 
 
 class SuppressionQuery(Paging):

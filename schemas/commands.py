@@ -73,8 +73,8 @@ class Unsuppress(Order, tag="unsuppress"):
     tenant: str
     recipient: str
     address: str
-    reason: SuppressionReason | None  # None lifts every reason, and so for `scope`.
-    scope: Channel | None
+    reason: SuppressionReason | None  # None lifts all but a person's own no.
+    scope: Channel | None  # None lifts every scope.
     category: str | None = None  # A preference is lifted only by its category's name.
 
 

@@ -88,7 +88,7 @@ def add(
 @to_option
 @tenant_option
 @channel_option
-@click.option("--reason", type=REASONS, help="Lift only this one.  [default: all]")
+@click.option("--reason", type=REASONS, help="[default: all but opt_out and complaint]")
 @json_option
 def remove(
     config: Path,
@@ -113,6 +113,8 @@ def remove(
         print_json(result)
     else:
         click.echo("Lifted." if result.changed else "It had no such suppression.")
+        if not reason:
+            click.echo("An opt_out or a complaint stays, unless --reason names it.")
 
 
 @suppress.command("list")

@@ -7,6 +7,7 @@ from markupsafe import Markup
 from pydantic import BaseModel, Field
 
 from delivery.addresses import channels_of
+from delivery.gates import mandatory
 from delivery.links import UNSUBSCRIBE_PATH, Subscription
 from notify.access import Right
 from notify.http.call import Call
@@ -14,6 +15,7 @@ from notify.http.route import Routes
 from notify.operations import Operations, Recipient
 from projections.lists import opt_outs
 from schemas.api import Input
+from schemas.errors import BadInput
 from schemas.service_config import RateClass
 from schemas.tenant import Name
 from schemas.vocabulary import Channel
@@ -59,6 +61,11 @@ class Link(BaseModel):
 async def set_preference(call: Call, body: PreferenceChange) -> Preferences:
     """Opt a recipient out of a category, or back in. It binds what is already queued."""
     recipient = call.operations.recipient(call.tenant, body.channel, body.to)
+    # A category that has left the configuration still binds those who had opted out of it.
+    if not call.setup.policy.category(call.tenant, body.category).optional and (
+        body.category not in _categories(call, await opt_outs(call.database, recipient.hash))
+    ):
+        raise BadInput("not_optional", "is not a category that people may opt out of", "category")
     await call.operations.set_preference(recipient, body.category, body.channel, body.subscribed)
     return Preferences(
         items=[
@@ -76,9 +83,8 @@ async def preferences(call: Call, query: Person) -> Preferences:
     return Preferences(
         items=[
             Preference(category=name, channel=channel, subscribed=(name, channel) not in refused)
-            for name, category in call.setup.policy.tenant(call.tenant).categories.items()
+            for name in _categories(call, refused)
             for channel in _channels(recipient, query.channel)
-            if category.optional
         ]
     )
 
@@ -111,6 +117,12 @@ async def unsubscribe(call: Call, path: Link) -> web.Response:
     return _page("You are unsubscribed", f"You will no longer receive {_what(subscription)}.")
 
 
+def _categories(call: Call, refused: set[tuple[str, str]]) -> list[str]:
+    policy = call.setup.policy
+    names = [*policy.tenant(call.tenant).categories, *sorted(name for name, _ in refused)]
+    return [name for name in dict.fromkeys(names) if not mandatory(policy, call.tenant, name)]
+
+
 def _channels(recipient: Recipient, channel: Channel | None) -> list[Channel]:
     return [channel] if channel else channels_of(recipient.address)
 
@@ -118,7 +130,7 @@ def _channels(recipient: Recipient, channel: Channel | None) -> list[Channel]:
 def _subscription(call: Call, link: Link) -> Subscription | None:
     policy = call.setup.policy
     found = policy.links.read(link.token)
-    return found if found and policy.category(found.tenant, found.category).optional else None
+    return found if found and not mandatory(policy, found.tenant, found.category) else None
 
 
 def _what(subscription: Subscription) -> str:

@@ -13,12 +13,14 @@ async def test_suppressions_bind_page_and_lift(site):
     await solo.found(3, SUPPRESSIONS)
 
     pages = await solo.pages(SUPPRESSIONS, limit=2)
-    by_query = await solo.call("DELETE", SUPPRESSIONS, to=addresses[0])
-    by_body = await solo.call("DELETE", SUPPRESSIONS, {"to": addresses[1], "channel": "email"})
+    by_query = await solo.call("DELETE", SUPPRESSIONS, to=addresses[0], reason="opt_out")
+    named = {"to": addresses[1], "channel": "email", "reason": "opt_out"}
+    by_body = await solo.call("DELETE", SUPPRESSIONS, named)
+    unnamed = await solo.call("DELETE", SUPPRESSIONS, to=addresses[2])
     await site.deployment.bind()
 
     assert [[item["to"] for item in page] for page in pages] == [addresses[:2], addresses[2:]]
-    assert by_query.json["changed"] and by_body.json["changed"]
+    assert by_query.json["changed"] and by_body.json["changed"] and not unnamed.json["changed"]
     outcomes = [(await solo.send(to=to))["outcome"] for to in addresses]
     assert outcomes == ["delivered", "delivered", "suppressed"]
 

@@ -6,7 +6,7 @@ import pytest
 from delivery import consent, decide
 from delivery.local_time import next_midnight
 from schemas.commands import Suppress, Unsuppress
-from schemas.consent import CancelRule, Switch
+from schemas.consent import CancelRule, Recipient, Suppression, Switch
 from schemas.outcomes import Failed, Fault, Sent
 from schemas.vocabulary import Channel, SuppressionReason
 from tests.delivery.story import DAY, HOUR, MINUTE, NOON, SECOND, Story, policy_with
@@ -166,3 +166,33 @@ def test_start_lifts_only_the_opt_out():
     assert reasons_after((Suppress, BOUNCE, 1), (Suppress, STOP, 2), (Unsuppress, STOP, 3)) == {
         BOUNCE
     }
+
+
+def test_a_persons_own_no_is_lifted_only_by_name():
+    held = [(Suppress, reason, 1) for reason in SuppressionReason if reason != "preference"]
+
+    assert reasons_after(*held, (Unsuppress, None, 2)) == {STOP, SuppressionReason.COMPLAINT}
+
+
+@pytest.mark.parametrize("longest", [None, NOON + 9 * DAY])
+def test_a_suppression_never_shortens_another(longest):
+    for ends in permutations([longest, NOON + DAY, NOON - DAY]):
+        row = None
+        for second, end in enumerate(ends):
+            command = Suppress(
+                "id", "test", NOON + second * SECOND, "acme", "", "", STOP, None, end
+            )
+            row, _ = consent.change(row, command, NOON + MINUTE)
+        assert [entry.expires_at for entry in row.suppressions] == [longest]
+
+
+@pytest.mark.parametrize(
+    ("categories", "sent"),
+    [({"news": {"optional": True}}, False), ({}, False), ({"news": {}}, True)],
+)
+def test_a_preference_binds_unless_its_category_is_declared_mandatory(categories, sent):
+    story = Story(policy_with(tenant={"categories": categories}), category="news")
+    entry = Suppression(SuppressionReason.PREFERENCE, None, "test", NOON, category="news")
+    story.consent.recipients[story.state.request.recipient] = Recipient("acme", "", (entry,))
+
+    assert bool(story.start()) is sent
