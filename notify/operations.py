@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from delivery.addresses import channels_of, likely_channel, normalise
+from delivery.consent import later_expiry
 from notify.client import Client, new_order
 from schemas import log
 from schemas.commands import AddCancelRule, Cancel, SetSwitch, Suppress, Sweep, Unsuppress
@@ -25,6 +26,10 @@ class Entry(NamedTuple):
     reason: SuppressionReason
     scope: Channel | None
     expires_at: datetime | None = None
+    category: str | None = None  # Of a preference.
+
+
+_Subject = tuple[Recipient, SuppressionReason, Channel | None, str | None]
 
 
 class CancelFilter(Record):
@@ -54,7 +59,10 @@ class Operations:
 
     async def suppress(self, entries: Iterable[Entry]) -> list[log.SuppressionAdded]:
         order = new_order(self._actor)
-        distinct = {entry[:3]: entry for entry in entries}.values()
+        expiries: dict[_Subject, datetime | None] = {}
+        for recipient, reason, scope, expires_at, category in entries:
+            key = recipient, reason, scope, category
+            expiries[key] = later_expiry(expiries.get(key, expires_at), expires_at)
         commands = (
             Suppress(
                 **order,
@@ -64,8 +72,9 @@ class Operations:
                 reason=reason,
                 scope=scope,
                 expires_at=expires_at,
+                category=category,
             )
-            for recipient, reason, scope, expires_at in distinct
+            for (recipient, reason, scope, category), expires_at in expiries.items()
         )
         return await self._client.order_all(order["command_id"], commands, log.SuppressionAdded)
 

@@ -148,8 +148,9 @@ def import_file(
 ) -> None:
     """Suppress every address in a CSV file, or in a file with one on each line.
 
-    The columns `channel`, `reason` and `expires_at` are optional. A bad row is reported by its
-    line, the others are imported, and the exit code is 1.
+    The columns `channel` (or `scope`), `reason`, `expires_at`, `tenant` and a preference's
+    `category` are optional. A bad row is reported by its line, the others are imported, and the
+    exit code is 1.
     """
     from notify.suppression_import import import_suppressions
 
@@ -163,6 +164,10 @@ def import_file(
         print_json(report)
     else:
         click.echo(f"Suppressed {report.added}; {report.already} already were.")
+        if report.expired:
+            click.echo(f"Left out {report.expired} that had expired.")
+        if report.of_other_tenants:
+            click.echo(f"Left out {report.of_other_tenants} of other tenants: import for each.")
         for problem in report.problems:
             click.echo(problem, err=True)
     if report.problems:

@@ -1,5 +1,6 @@
 """The addresses that a tenant never writes to."""
 
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from notify.access import Right
@@ -18,6 +19,7 @@ from schemas.api import (
 )
 from schemas.errors import BadInput
 from schemas.service_config import RateClass
+from schemas.vocabulary import SuppressionReason
 
 routes = Routes()
 
@@ -31,6 +33,10 @@ class _Position(NamedTuple):
 @routes.add("POST", "/v2/suppressions", Right.MANAGE, RateClass.WRITE, status=201)
 async def suppress(call: Call, body: NewSuppression) -> Changed:
     """Suppress an address. Every worker obeys within two seconds."""
+    if body.reason is SuppressionReason.PREFERENCE:
+        raise BadInput("invalid_field", "needs a category: use PUT /v2/preferences", "reason")
+    if body.expires_at and body.expires_at <= datetime.now(UTC):
+        raise BadInput("invalid_field", "has already passed", "expires_at")
     recipient = call.operations.recipient(call.tenant, body.channel, body.to)
     entry = Entry(recipient, body.reason, body.channel, body.expires_at)
     [result] = await call.operations.suppress([entry])

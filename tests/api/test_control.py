@@ -31,6 +31,8 @@ async def test_suppressions_bind_page_and_lift(site):
         (b'{"to": "a\\u0000", "channel": "push"}', (422, "invalid_text")),
         (b'{"to": "a\\ud800", "channel": "push"}', (400, "invalid_json")),
         (b'{"to": "ada@example.com", "chanel": "email"}', (422, "unknown_field")),
+        (b'{"to": "ada@example.com", "reason": "preference"}', (422, "invalid_field")),
+        (b'{"to": "a@example.com", "expires_at": "2021-01-01T00:00:00Z"}', (422, "invalid_field")),
         (b"", (422, "missing_field")),
     ],
 )
