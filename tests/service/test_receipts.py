@@ -11,6 +11,7 @@ import pytest
 from providers.news import TENANT_TAG
 from tests.fakes import Accept, FakeSendGrid, FakeTwilio, Refuse, Stall
 from tests.harness import eventually, request
+from tests.harness.kafka import Watcher
 
 ADA = "+14155550123"
 
@@ -162,7 +163,12 @@ async def test_a_late_bounce_corrects_and_suppresses_even_without_our_reference(
     await deployment.produce(request("first", "noor@example.com", subject="Hi"))
     [mail] = await sendgrid.wait_for(1)
     news = [sendgrid.event(mail, kind) for kind in ("delivered", "open", "click", "open")]
-    await sendgrid.callback(inbox, *news).post(deployment.http)
+    proxied, topic = sendgrid.callback(inbox, *news), deployment.topic("notify.webhooks")
+    proxied.headers["cookie"] = "session=of-a-proxy"
+    async with Watcher(deployment.endpoints.kafka, [topic], deployment.partitions) as stored:
+        await proxied.post(deployment.http)
+        [record] = await eventually(lambda: stored.values[topic])
+    assert "of-a-proxy" not in str(record)
     await deployment.answers(1)
     bounce = {k: v for k, v in sendgrid.event(mail, "bounce").items() if v != mail.reference}
 
