@@ -161,6 +161,8 @@ class Lists:
         partition[NOTES].put(chunk_key(seal.list_id, index), None)
         sealed = replace(sealed, next_chunk=index + 1)
         if sealed.next_chunk == seal.chunks:
-            until = context.now + context.policy.config.retention.idempotency
+            # Sending can outlast the window in which the first members' own keys stop a repeat.
+            retention = context.policy.config.retention
+            until = context.now + max(retention.history, retention.idempotency)
             sealed = replace(sealed, until=until, seal=replace(seal, message={}))
         partition[NOTES].put(key, sealed)

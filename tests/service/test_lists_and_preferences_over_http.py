@@ -70,7 +70,8 @@ async def test_one_click_unsubscribe_stops_queued_newsletters_and_no_password_re
 
 
 async def test_a_list_as_json_or_csv_is_sent_once_reported_and_cancelled(deployment):
-    await deployment.up(SANDBOX | {"api_keys": [KEY]}, workers=2)
+    retention = {"idempotency": "1s", "content": "3s"}
+    await deployment.up(SANDBOX | {"api_keys": [KEY]}, workers=2, retention=retention)
     members = ["ada@example.com", {"to": "bo@example.com"}, "nobody", {"name": "Cy"}]
     message = {"idempotency_key": "a", "channel": "email", "body": "Hi", "members": members}
 
@@ -93,6 +94,11 @@ async def test_a_list_as_json_or_csv_is_sent_once_reported_and_cancelled(deploym
         "delivered",
         "rejected",
     ]
+
+    # A long list is still being sent when its first members' own keys have expired.
+    await eventually(lambda: len(deployment.events("content_deleted")) == 2)
+    late = await call(deployment, "POST", "/v2/notify/list", 202, json=message)
+    assert (late["duplicate"], late["id"]) == (True, first["id"])
 
     later = (datetime.now(UTC) + timedelta(days=1)).isoformat()
     query = {"idempotency_key": "b", "channel": "email", "body": "Hi", "send_at": later}
