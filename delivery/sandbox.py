@@ -37,6 +37,7 @@ _PADDING = frozenset(
     {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice"}
 )
 _WIDE_FORMAT = re.compile(r"[%:][^%{}a-zA-Z]{0,8}(\d{5}|\*)")
+_WORDS = re.compile(r"""(?<=['"])[\w.-]+(?=['"])|\w+""")
 
 
 _steps = ContextVar[Iterator[int]]("steps")
@@ -115,6 +116,7 @@ class Sandboxes:
 
     def __init__(self, sources: Mapping[str, str]) -> None:
         self._sources = sources
+        self._words = {word for source in sources.values() for word in _WORDS.findall(source)}
         self._by_kind: dict[str, _Sandbox] = {}
         self._compiled: dict[str, tuple[_Sandbox, Template]] = {}
 
@@ -152,9 +154,9 @@ class Sandboxes:
                 pieces.append(piece)
         except UndefinedError as error:
             name = path_of(re.findall(r"'([^']*)'", error.message or "")[-1:])
-            raise BadInput(
-                "missing_variable", f"{path} needs the variable {name}", "data"
-            ) from None
+            # In `prices[user]`, what is missing is named by the caller's data.
+            need = f"the variable {name}" if name in self._words else "an item that is not there"
+            raise BadInput("missing_variable", f"{path} needs {need}", "data") from None
         except (_OverBudget, RecursionError, OverflowError, MemoryError):
             cause = f"{path} took over {MAX_STEPS} steps, or wrote over {MAX_OUTPUT // 1024} KB"
             raise BadInput("render_failed", cause, "template") from None

@@ -69,11 +69,21 @@ def test_a_locale_falls_back_to_its_language_and_then_to_the_default(locale, tex
 
 
 @pytest.mark.parametrize(
-    ("source", "name"), [("{{ code }}", "code"), ("{{ order.total }}", "total")]
+    ("source", "name"),
+    [("{{ code }}", "code"), ("{{ order.total }}", "total"), ("{{ order['a-b'] }}", "a-b")],
 )
 def test_a_missing_variable_is_named(source, name):
     with pytest.raises(BadInput, match=f"t/sms.txt needs the variable {name}$"):
         render(source, order={})
+
+
+@pytest.mark.parametrize("user", ["ada", "it's 'ada'", "4471", 4471])
+@pytest.mark.parametrize(
+    "source", ["{{ prices[user] }}", "{{ [prices]|map(attribute=user)|join }}"]
+)
+def test_what_is_missing_is_not_named_if_the_name_is_the_callers_data(source, user):
+    with pytest.raises(BadInput, match=r"t/sms\.txt needs an item that is not there$"):
+        render(source, prices={}, user=user)
 
 
 def test_a_callers_text_is_never_a_template_and_items_is_the_callers():
