@@ -16,6 +16,7 @@ EMAIL_COLUMNS = ("email", "e_mail", "email_address", "e_mail_address")
 PHONE_COLUMNS = ("phone", "phone_number", "mobile", "number")
 _DELIMITERS = ",;\t|"
 _PREAMBLE_LINES = 30
+_ADDRESS = re.compile(r"[^\s@]+@\S+|\+\d[\d\s()-]{6,20}")
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d*[eE]\+\d+")
 
 
@@ -56,23 +57,32 @@ def read_rows(source: BinaryIO, channel: str | None) -> Iterator[Row]:
 
 def _find_header(lines: list[str], channel: str | None) -> tuple[str, int, list[str]]:
     """The delimiter, the number of lines before the data, and the columns' names."""
+    first_address = None
     for index, line in enumerate(lines):
         splits = {
             d: next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in _DELIMITERS
         }
         delimiter = max(splits, key=lambda d: len(splits[d]))
         names = [column_name(cell) for cell in splits[delimiter]]
-        if address := _address_column(names, channel):
-            repeated = {name for name in names if name and names.count(name) > 1}
-            if repeated:
-                raise BadInput(
-                    "invalid_csv", f"line {index + 1}: two columns are named {min(repeated)}"
-                )
+        # A row such as `ada@example.com,email` is no header, whatever else it holds.
+        if any(_ADDRESS.fullmatch(cell.strip()) for cell in splits[delimiter]):
+            first_address = index if first_address is None else first_address
+        elif address := _address_column(names, channel):
+            _refuse_repeats(names, index + 1)
             return delimiter, index + 1, ["to" if name == address else name for name in names]
     for index, line in enumerate(lines):
         if likely_channel(line) and not any(delimiter in line for delimiter in _DELIMITERS):
-            return "\x1f", index, ["to"]
+            # An address above it is a row too, if a bad one, and not a title to be skipped.
+            return "\x1f", index if first_address is None else min(index, first_address), ["to"]
     raise BadInput("invalid_csv", "no header line has a column named `to`; add one")
+
+
+def _refuse_repeats(names: list[str], line: int) -> None:
+    first: dict[str, int] = {}
+    for column, name in enumerate(names, 1):
+        if name and first.setdefault(name, column) != column:
+            cause = f"line {line}: columns {first[name]} and {column} have the same name"
+            raise BadInput("invalid_csv", cause)
 
 
 def _address_column(names: list[str], channel: str | None) -> str | None:

@@ -36,6 +36,12 @@ def test_a_bare_list_of_addresses_needs_no_header(tmp_path):
     assert [row.cells["to"] for row in rows] == ["+14155550123", "+14155550124"]
 
 
+def test_no_address_of_a_bare_list_is_skipped_as_a_title(tmp_path):
+    rows = read(tmp_path, "Guests\nada@example.com,\nbo@example.com,\ncy@example.com")
+
+    assert [row.line for row in rows] == [2, 3, 4]
+
+
 def test_a_bad_row_is_named_by_its_line_and_the_others_are_read(tmp_path):
     rows = read(tmp_path, 'to,note\n+14155550123,"two\nlines"\n2.2507E+12,\n,x\n+1,a,b\n', "sms")
 
@@ -52,7 +58,9 @@ def test_a_bad_row_is_named_by_its_line_and_the_others_are_read(tmp_path):
     [
         ("name,city\nAda,London", "no header line has a column named `to`"),
         pytest.param("x" * 140_000, "line 1: field larger", id="one long line"),
-        ("to,To\na,b", "two columns are named to"),
+        ("to,To\na,b", "line 1: columns 1 and 2 have the same name"),
+        ("ada@example.com,email,x,x\nbo@example.com,email", "no header line"),
+        pytest.param("to," + ",".join(map(str, [*range(20_000), 0])), "2 and 20002", id="wide"),
         ('to\n"ada@example.com\nbo@example.com', "line 2: unexpected end of data"),
         ("to\nBö".encode("cp1252"), "save it as CSV UTF-8"),
     ],
