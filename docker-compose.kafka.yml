@@ -33,6 +33,8 @@ services:
       KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
       KAFKA_CONTROLLER_QUORUM_VOTERS: 1@kafka:9093
       KAFKA_LOG_DIRS: /var/lib/kafka/data
+      # With no other replica, a write that is only in the page cache is lost in a power cut.
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
       KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS: 1000
