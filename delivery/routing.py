@@ -23,9 +23,11 @@ def resolve_routes(tenant: Tenant, served: Mapping[str, Set[Channel]]) -> dict[C
             if channel not in served[name]:
                 raise BadInput("bad_route", f"{name} cannot send {channel}", f"routes.{channel}")
     routes = dict(tenant.routes)
+    # A sandbox answers `delivered` for what it discards. Beside a real provider, it must be named.
+    real = [name for name in served if tenant.providers[name]["type"] != "sandbox"]
     routed = {name for rules in routes.values() for rule in rules for name in rule.use}
     for channel in (channel for channel in Channel if channel not in routes):
-        able = [name for name, channels in served.items() if channel in channels]
+        able = [name for name in real or served if channel in served[name]]
         if len(able) == 1:
             routes[channel] = [Rule(use={able[0]: None})]
         elif not routed.issuperset(able):

@@ -10,11 +10,4 @@ tenants:
   acme:
     region: US
     providers:
-      sandbox: {type: sandbox}
-    routes:
-      email: [sandbox]
-      sms: [sandbox]
-      whatsapp: [sandbox]
-      push: [sandbox]
-      chat: [sandbox]
-      webhook: [sandbox]
+      sandbox: {type: sandbox, capture: /var/lib/notify/captured.jsonl}

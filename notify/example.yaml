@@ -45,10 +45,10 @@ tenants:
 
     categories:
       login_code: {priority: critical, ttl: 10m, sensitive: true}
-      newsletter: {priority: bulk}
+      newsletter: {priority: bulk, optional: true}   # People may opt out of it.
 
     providers:
-      # The sandbox sends nothing. Replace it with your own.
+      # The sandbox sends nothing. Once there is another provider, only a route can lead to it.
       sandbox: {type: sandbox}
       # mail: {type: smtp, host: smtp.example.com, port: 587, tls: starttls,
       #        username: acme, password: "${env:SMTP_PASSWORD}", from: "Acme <hi@acme.example>"}
@@ -57,7 +57,6 @@ tenants:
       # hook: {type: webhook, secret: "${env:WEBHOOK_SECRET}"}
 
     # Providers are tried in order. A channel with one provider needs no route.
-    routes:
-      email: [sandbox]
-      sms: [sandbox]
-      webhook: [sandbox]
+    # routes:
+    #   email: [mail]
+    #   sms: [text]
