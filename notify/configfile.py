@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
+from notify.yaml_text import read_yaml
 from schemas.config import Config
 from schemas.errors import NotifyError
-from schemas.validation import explain_settings
+from schemas.validation import explain_settings, path_of
 
 REMEDY = "Correct the configuration. `notify generate` prints a commented example."
 _REFERENCE = re.compile(r"\$\{(env|file):([^}]*)\}")
@@ -20,28 +20,6 @@ _FOREIGN_KEYS = {
     ("daemon", "faileddelay"): _NO_SWEEP,
     ("notify", "ratelimit_store"): "is called `ratelimit_store` here, at the top level",
 }
-
-
-class TextLoader(yaml.SafeLoader):
-    """Values stay text until a model reads them. YAML would make numbers of +15005550006 and
-    21:00, and false of the country NO."""
-
-    yaml_implicit_resolvers = {
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, "this key is given twice", key.start_mark
-                    )
-                seen.add(key.value)
-        return node
 
 
 def load_config(path: Path) -> Config:
@@ -60,7 +38,7 @@ def read_config(path: Path) -> bytes:
 
 def parse_config(text: bytes, name: str, base: Path, files: list[Path] | None = None) -> Config:
     """Relative paths are taken from `base`. Each `${file:PATH}` is added to `files`."""
-    document = _parse_yaml(text, name)
+    document = read_yaml(text, name)
     if not isinstance(document, dict):
         raise NotifyError(f"{name}: must be a mapping of keys to values.", REMEDY)
     _refuse_foreign_keys(document)
@@ -71,26 +49,16 @@ def parse_config(text: bytes, name: str, base: Path, files: list[Path] | None = 
     except RecursionError:
         raise NotifyError(f"{name}: an alias refers to itself.", REMEDY) from None
     tenants = {
-        name: tenant.model_copy(update={"templates": base / tenant.templates.expanduser()})
+        name: tenant.model_copy(update={"templates": _located(base, tenant.templates)})
         for name, tenant in config.tenants.items()
         if tenant.templates
     }
-    state_dir = base / config.state_dir.expanduser()
+    state_dir = _located(base, config.state_dir)
     return config.model_copy(update={"state_dir": state_dir, "tenants": config.tenants | tenants})
 
 
-def _parse_yaml(text: bytes, name: str) -> object:
-    try:
-        return yaml.load(text, TextLoader)
-    except yaml.MarkedYAMLError as error:
-        # The library's own text quotes the line, which may hold a secret.
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        remedy = 'Indent with spaces, and inside { } or [ ] put "${env:NAME}" in quotes.'
-        raise NotifyError(f"{name}, line {line}: {error.problem}", remedy) from None
-    except yaml.YAMLError:
-        raise NotifyError(f"{name}: is not text in UTF-8.", "Save it as UTF-8.") from None
-    except RecursionError:
-        raise NotifyError(f"{name}: is nested too deeply.", REMEDY) from None
+def _located(base: Path, path: str | Path) -> Path:
+    return base / os.path.expanduser(path)  # Path's own raises for a user that does not exist.
 
 
 def _refuse_foreign_keys(document: dict[Any, Any]) -> None:
@@ -108,7 +76,7 @@ def _resolve(value: object, path: str, base: Path, files: list[Path]) -> Any:
     if isinstance(value, dict):
         # A key with nothing after it, as when its lines are commented out, is as if left out.
         return {
-            str(key): _resolve(item, f"{path}.{key}".lstrip("."), base, files)
+            str(key): _resolve(item, f"{path}.{path_of([key])}".lstrip("."), base, files)
             for key, item in value.items()
             if item is not None
         }
@@ -124,7 +92,7 @@ def _look_up(kind: str, name: str, path: str, base: Path, files: list[Path]) -> 
         if not os.environ.get(name):
             raise NotifyError(f"{path}: the environment variable {name} is not set.", "Set it.")
         return os.environ[name]
-    files.append(base / Path(name).expanduser())
+    files.append(_located(base, name))
     try:
         return files[-1].read_text("utf-8-sig").strip()
     except (OSError, UnicodeError) as error:

@@ -44,7 +44,11 @@ class Projectors:
         self._start_missing()
 
     def checks(self) -> dict[str, Check]:
-        return {f"projector:{name}": Check(p.trouble) for name, (p, _) in self._running.items()}
+        """The cause can name a server and its user, and anyone may ask for our health."""
+        return {
+            f"projector:{name}": Check(projector.trouble and "waiting; see the log")
+            for name, (projector, _) in self._running.items()
+        }
 
     def observe(self) -> None:
         _LAG.clear()

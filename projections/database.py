@@ -17,6 +17,7 @@ from schemas.config import Config
 from schemas.errors import NotifyError
 
 Connection = psycopg.AsyncConnection[DictRow]
+_STRAY_AT = re.compile(r"postgres(ql)?://[^@/]*[@/][^@?]*@")
 
 
 def named_queries(file: str) -> dict[str, str]:
@@ -40,6 +41,15 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+def _is_sound(url: str) -> bool:
+    """With a bare @ or / in it, part of a password is read as a name, which errors would quote."""
+    try:
+        port = conninfo_to_dict(url).get("port", "")
+    except (psycopg.ProgrammingError, UnicodeError):  # Their text would quote the password.
+        return False
+    return bool(re.fullmatch(r"[0-9,]*", str(port))) and not _STRAY_AT.match(url)
+
+
 class DatabaseUnavailable(NotifyError):
     """It is down, or not migrated. The service waits; a command reports it."""
 
@@ -47,13 +57,12 @@ class DatabaseUnavailable(NotifyError):
 class Database:
     def __init__(self, name: str, url: str, *, pooled: bool = False) -> None:
         self.name, self._url = name, url
-        try:
-            conninfo_to_dict(url)
-        except psycopg.ProgrammingError:  # Its text would quote the password.
+        if not _is_sound(url):
             raise NotifyError(
                 f"dbpools.{name}: is not a Postgres URL.",
-                "Write it as postgresql://user:password@host:5432/database.",
-            ) from None
+                "Write it as postgresql://user:password@host:5432/database. "
+                "In the password, write @ as %40, / as %2F and % as %25.",
+            )
         self._pool: AsyncConnectionPool[Connection] | None = None
         if pooled:
             self._pool = AsyncConnectionPool(

@@ -39,8 +39,8 @@ def parse_duration(text: object) -> timedelta:
     if not match:
         raise ValueError("write a number and a unit (ms, s, m, h or d), such as 30s")
     seconds = float(match[1]) * _SECONDS[match[2]]
-    if not 0 < seconds <= _LONGEST.total_seconds():
-        raise ValueError(f"must be more than zero and at most {_LONGEST.days}d")
+    if not _SECONDS["ms"] <= seconds <= _LONGEST.total_seconds():
+        raise ValueError(f"must be at least 1ms and at most {_LONGEST.days}d")
     return timedelta(seconds=seconds)
 
 
@@ -63,7 +63,7 @@ class Scope(StrEnum):
 class Rate(Settings):
     """Written `100/s`, `5/10m`, or `{limit: 100/s, burst: 20, scope: global}`."""
 
-    count: float = Field(gt=0)
+    count: float = Field(gt=0, allow_inf_nan=False)
     window: Duration
     burst: int | None = Field(default=None, ge=1)
     scope: Scope = Scope.PER_TENANT

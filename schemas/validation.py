@@ -25,6 +25,8 @@ def path_of(location: Iterable[object]) -> str:
 def cause_of(error: ErrorDetails) -> str:
     if error["type"] in _CAUSES:
         return _CAUSES[error["type"]]
+    if error["type"] == "too_short" and error.get("ctx", {}).get("min_length") == 1:
+        return "must not be empty"
     return error["msg"].removeprefix("Value error, ").replace("Input should", "must", 1)
 
 

@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
-import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import ValidationError
 
 from agents.setup import build_setup
 from notify.cli.common import plain
-from notify.configfile import TextLoader, load_config
+from notify.configfile import load_config
 from notify.console.captures import Captured
 from notify.local.samples import TENANT, only_sandboxes, trickle
 from notify.local.site import running_service, write_config
 from notify.migration import migrate_all
 from notify.stack import Endpoints
 from notify.tokens import mint
+from notify.yaml_text import read_yaml
 from schemas.config import Config
 from schemas.errors import NotifyError
 
@@ -32,7 +32,7 @@ async def run_dev(directory: Path, endpoints: Endpoints, port: int, *, samples: 
     path, captured, log = (directory / n for n in ("notify.yaml", "captured.jsonl", "service.log"))
     if path.exists():
         load_config(path)  # So that a mistake in an edited file is explained, and not overwritten.
-    settings = yaml.load(path.read_bytes(), TextLoader) if path.exists() else _settings(captured)
+    settings = read_yaml(path.read_bytes(), str(path)) if path.exists() else _settings(captured)
     write_config(path, endpoints, port, settings)
     config = load_config(path)
     await migrate_all(config, apply=True)

@@ -23,6 +23,8 @@ async def test_one_tenants_database_being_down_delays_no_other_and_is_reported(s
         )
         assert refused.problem == (503, "unavailable")
         assert (report["status"], report["checks"]["main/database:main"]) == ("degraded", "ok")
+        report = await site.reports("projector/projector:own", "dbpools", "waiting")
+        assert "127.0.0.1" not in str(report) and name not in str(report)
     finally:
         await sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
     await site.service.until("ok")
