@@ -12,6 +12,7 @@ _GSM_EXTENDED = frozenset("\f^{}\\[~]|€")
 
 _TAG = re.compile(r"<(/?)([a-zA-Z!][a-zA-Z0-9]*+)([^<>]*+)>")
 _HREF = re.compile(r"""href\s{0,9}=\s{0,9}["']?(https?://[^"'\s]+)""", re.IGNORECASE)
+_LONG_REFERENCE = re.compile(r"&#[0-9]{100,};?")  # `unescape` raises for thousands of digits.
 _UNSEEN = frozenset({"script", "style", "title"})
 _BREAKS = {"br": "\n", "li": "\n", "tr": "\n", "div": "\n", "td": " ", "th": " "} | dict.fromkeys(
     ("p", "h1", "h2", "h3", "h4", "table", "ul", "ol", "hr", "blockquote"), "\n\n"
@@ -55,5 +56,6 @@ def text_of_html(html: str) -> str:
             pieces.append(_BREAKS.get(name, ""))
         if not hidden:
             pieces.append(text.replace("\n", " "))
-    lines = (" ".join(line.split()) for line in unescape("".join(pieces)).split("\n"))
+    whole = unescape(_LONG_REFERENCE.sub("\ufffd", "".join(pieces)))
+    lines = (" ".join(line.split()) for line in whole.split("\n"))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()

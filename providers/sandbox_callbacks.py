@@ -81,11 +81,9 @@ def read_events(body: str) -> list[Receipt | ConsentSignal]:
         if (message_id := untrusted.token(event.id)) is None:
             continue
         reference = untrusted.our_reference(event.reference)
-        status = event.status
-        news.append(Receipt(status, status.value, message_id, reference, occurred_at=event.at))
+        status, at = event.status, untrusted.iso_time(event.at)
+        news.append(Receipt(status, status.value, message_id, reference, occurred_at=at))
         if address := untrusted.address(event.dead_address):
             reason = SuppressionReason.HARD_BOUNCE
-            news.append(
-                ConsentSignal(event.channel, address, reason, message_id, occurred_at=event.at)
-            )
+            news.append(ConsentSignal(event.channel, address, reason, message_id, occurred_at=at))
     return news

@@ -8,6 +8,7 @@ from random import Random
 
 import pytest
 from msgspec.structs import replace
+from pydantic import SecretStr
 from standardwebhooks import Webhook
 
 from delivery.signals import consent_command
@@ -15,6 +16,8 @@ from notify.testing.contract_receipts import verified
 from notify.testing.rig import CALLBACK_URL, building
 from providers.base import BadCallback, NotYet
 from providers.forms import read_form
+from providers.sandbox_callbacks import signing_key
+from providers.signatures import sign_webhook
 from schemas.commands import ApplyReceipt
 from schemas.outcomes import Receipt
 from schemas.vocabulary import Evidence
@@ -124,6 +127,16 @@ def meta(rig, sound):
     failed = value.pop("statuses")[0] | {"status": "failed", "errors": errors}
     stop = {"id": "wamid.1", "from": rig.to[1:], "timestamp": "1", "text": {"body": "STOP"}}
     return [value | {"statuses": [failed]}, value | {"messages": [stop]}], sign
+
+
+@provider
+def sandbox(rig, sound):
+    def sign(event):
+        body, key = json.dumps([event]), signing_key(SecretStr(rig.settings["secret"]), rig.site)
+        return replace(sound, body=body, headers=sign_webhook([key], "id", body.encode()))
+
+    [event] = json.loads(sound.body)
+    return [event | {"status": "bounced", "dead_address": WHO}], sign
 
 
 @asynccontextmanager

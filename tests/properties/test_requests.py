@@ -99,6 +99,7 @@ def test_the_samples_are_sound():
 
 @settings(max_examples=1000)
 @given(cases(json_record))
+@example(as_json(request("k", body=None, html="&#" + "9" * 5000)))
 @example(as_json(request("k", EMAIL, **TEMPLATED) | {"data": {"name": "quince", "prices": {}}}))
 def test_damaged_json_is_accepted_or_rejected_with_a_cause(raw):
     check(raw)
