@@ -8,7 +8,7 @@ from delivery.decision import Context
 from delivery.local_time import quiet_until
 from delivery.policy import Policy
 from delivery.state import Notification
-from schemas.consent import CancelRule
+from schemas.consent import CancelRule, Recipient
 from schemas.events import Summary
 from schemas.tenant import QuietHours
 from schemas.vocabulary import Channel, Error, Priority, Status, SuppressionReason, Wait
@@ -37,15 +37,16 @@ def check(state: Notification, context: Context) -> Stop | Hold | None:
     request = state.request
     if state.step and (stop := _said_no_earlier(state, context)):
         return stop
-    if stop := _suppressed(state.tenant, request, context):
+    row = context.consent.recipient(request.recipient)
+    if row and (stop := _suppressed(row, request, context)):
         return stop
     tenant = context.policy.tenant(state.tenant)
-    allowed = tenant.allowed_countries
-    if allowed is not None and request.country and request.country not in allowed:
+    allowed = tenant.allowed_countries if request.country else None
+    if allowed is not None and request.country not in allowed:
         cause = f"{request.country} is not among the tenant's allowed_countries."
         return Stop(Status.SUPPRESSED, Error("country_not_allowed", cause), may_fall_back=True)
-    hours = context.policy.category(state.tenant, request.category).quiet_hours
-    hours = hours or tenant.quiet_hours
+    category = tenant.categories.get(request.category) if request.category else None
+    hours = (category and category.quiet_hours) or tenant.quiet_hours
     if (
         hours is not None
         and isinstance(hours, QuietHours)
@@ -57,14 +58,13 @@ def check(state: Notification, context: Context) -> Stop | Hold | None:
     return None
 
 
-def _suppressed(tenant: str, request: Summary, context: Context) -> Stop | None:
-    row = context.consent.recipient(request.recipient)
-    for entry in sorted(row.suppressions, key=lambda e: e.reason in _DEAD) if row else ():
+def _suppressed(row: Recipient, request: Summary, context: Context) -> Stop | None:
+    for entry in sorted(row.suppressions, key=lambda e: e.reason in _DEAD):
         if (
             in_force(entry, context.now)
             and entry.scope in (None, request.channel)
             and entry.category in (None, request.category)
-            and not (entry.category and mandatory(context.policy, tenant, entry.category))
+            and not (entry.category and mandatory(context.policy, row.tenant, entry.category))
         ):
             cause = f"The recipient is suppressed: {entry.reason}, from {entry.source}."
             return Stop(Status.SUPPRESSED, Error(entry.reason.value, cause), entry.reason in _DEAD)
@@ -83,8 +83,11 @@ def _said_no_earlier(state: Notification, context: Context) -> Stop | None:
         return Stop(
             Status.SUPPRESSED, Error("opt_out", "The recipient opted out of an earlier step.")
         )
-    stops = (_suppressed(state.tenant, step, context) for step in state.steps[: state.step])
-    return next((stop for stop in stops if stop and not stop.may_fall_back), None)
+    for step in state.steps[: state.step]:
+        row = context.consent.recipient(step.recipient)
+        if row and (stop := _suppressed(row, step, context)) and not stop.may_fall_back:
+            return stop
+    return None
 
 
 def withdrawn(state: Notification, context: Context) -> Stop | None:

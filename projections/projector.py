@@ -24,7 +24,7 @@ log = structlog.get_logger()
 PROJECTOR_LOCK = 0x6E6F74696680
 # Most notifications finish within this, and are then written once instead of twice.
 _GATHER_SECONDS = 0.25
-_BUSY_GATHER_SECONDS = 2.0
+_BUSY_GATHER_SECONDS = 1.0
 _BUSY_RECORDS = 2000
 _MOST_RECORDS = 60_000
 _MOST_BYTES = 32 * 1024 * 1024

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 import psycopg
 from psycopg.sql import SQL
@@ -24,7 +25,7 @@ from streams.reader import Offsets, Reader, places
 from streams.topics import Topics
 
 REBUILD_LOCK = PROJECTOR_LOCK + 1
-_BATCH_RECORDS = 50_000
+_BATCH_RECORDS = 5_000  # Larger ones outgrow the processor's cache, and are slower.
 _BATCH_BYTES = 32 * 1024 * 1024
 _CLOCK_SKEW = timedelta(minutes=1)
 _PROJECTOR_PATIENCE = 2.0
@@ -51,9 +52,8 @@ class Rebuild:
     ) -> None:
         self._config, self._deployment = config, deployment
         self._database, self._progress = database, progress
-        self._projector = Projector(
-            config, deployment, database, lambda tenant: config.dbpool_of(tenant) == database.name
-        )
+        is_ours = lru_cache(4096)(lambda tenant: config.dbpool_of(tenant) == database.name)
+        self._projector = Projector(config, deployment, database, is_ours)
         self._records = 0
 
     async def run(self) -> Rebuilt:

@@ -41,8 +41,10 @@ def run_async(job: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     from notify.logs import configure_logging
+    from notify.memory import settle_memory
 
     configure_logging(quiet=True)
+    settle_memory()
     return uvloop.run(job)
 
 
