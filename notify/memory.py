@@ -1,0 +1,9 @@
+"""Python's garbage collector, set for work in batches."""
+
+import gc
+
+
+def settle_memory() -> None:
+    """Batches make many short-lived objects and few cycles, so the collector can rest."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
