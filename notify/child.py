@@ -1,7 +1,6 @@
 """The entry point of a supervised process: `python -m notify.child ROLE SOCKET`."""
 
 import asyncio
-import os
 import signal
 import socket
 import sys
@@ -54,8 +53,6 @@ class _Link:
 
 async def _run(role: str, descriptor: int) -> None:
     stop = stop_on_signals()
-    if role == "projector":
-        os.nice(10)  # Where cores are few, sending comes first.
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=descriptor))
     launch = msgspec.json.decode(await reader.readline(), type=Launch)
     configure_logging(launch.labels)
