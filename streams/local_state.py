@@ -65,7 +65,7 @@ def _options() -> Options:
     blocks.set_block_cache(Cache(32 * _MB))
     options = Options(raw_mode=True)
     options.set_block_based_table_factory(blocks)
-    options.set_write_buffer_size(32 * _MB)
+    options.set_write_buffer_size(16 * _MB)
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_memtable_whole_key_filtering(True)
     options.set_compression_type(DBCompressionType.lz4())

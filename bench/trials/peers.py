@@ -11,7 +11,7 @@ from bench.peers.runner import peers, prepared
 from bench.report import cpu_columns, print_table
 from bench.service import running_service
 
-BACKLOG = 100_000
+BACKLOG = 200_000
 PROVIDER_DELAYS_MS = (0, 100)
 OURS = "notify"
 
