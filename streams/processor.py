@@ -138,14 +138,21 @@ class Processor:
         try:
             await self._failure
         finally:
-            await self._close_partitions()
-            await self._mirror_positions()
-            await self._app.stop()
-            # Once is not enough: Python 3.11's `wait_for`, which redis-py uses, can swallow it.
-            while self._jobs:
-                for job in self._jobs:
-                    job.cancel()
-                await asyncio.wait(self._jobs, timeout=1)
+            cleaning = asyncio.create_task(self._clean_up())
+            while not cleaning.done():
+                with suppress(asyncio.CancelledError):  # We are ending already.
+                    await asyncio.wait([cleaning])
+            cleaning.result()
+
+    async def _clean_up(self) -> None:
+        await self._close_partitions()
+        await self._mirror_positions()
+        await self._app.stop()
+        # Once is not enough: Python 3.11's `wait_for`, which redis-py uses, can swallow it.
+        while self._jobs:
+            for job in self._jobs:
+                job.cancel()
+            await asyncio.wait(self._jobs, timeout=1)
 
     async def _run_app(self) -> None:
         await self._app.start()

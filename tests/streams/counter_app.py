@@ -3,7 +3,7 @@
 Run as: counter_app.py CONFIG STATE_DIR. With HALT_AT=N, it stops its own process with
 HALT_SIGNAL inside the first transaction that holds its Nth output: after the broker has the
 records, and before the commit. With REJOINS=N, it starts N rebalances in quick succession.
-With STUBBORN, it has a job that misses its first cancellation.
+With STUBBORN, it has a job that misses its first two cancellations.
 """
 
 import asyncio
@@ -106,9 +106,10 @@ async def keep_rejoining(processor, times):
     print('{"event":"calm"}', flush=True)
 
 
-async def miss_a_cancellation():
-    with suppress(asyncio.CancelledError):
-        await asyncio.Future()
+async def miss_cancellations():
+    for _ in range(2):
+        with suppress(asyncio.CancelledError):
+            await asyncio.Future()
     await asyncio.Future()
 
 
@@ -125,11 +126,11 @@ async def main(config, state_dir):
     processor.agent(topics.requests, counter.count)
     processor.timer(0.05, counter.ring)
     if "STUBBORN" in os.environ:
-        processor.spawn(miss_a_cancellation())
+        processor.spawn(miss_cancellations())
     if "REJOINS" in os.environ:
         processor.spawn(keep_rejoining(processor, int(os.environ["REJOINS"])))
-    # As the worker does: a job that drains is cancelled once, and left to end its own work.
-    await until_stopped(processor.run(counter), stop, drain=lambda: asyncio.sleep(0))
+    await until_stopped(processor.run(counter), stop)
+    assert not processor._jobs, "the clean-up was cut short"
     state.close()
 
 
