@@ -1,5 +1,6 @@
 """Daily caps. Each partition counts its own calls in its table; the store only adds them up."""
 
+import time
 from collections import Counter
 from datetime import datetime, timedelta
 
@@ -44,6 +45,9 @@ class Caps:
     def reached(self, tenant: str, now: datetime) -> None:
         zone = self._environment.setup.policy.tenant(tenant).timezone
         self._limiter.deny(cap_key(tenant), (next_midnight(zone, now) - now).total_seconds())
+
+    def is_reached(self, tenant: str) -> bool:
+        return self._limiter.denied_for(cap_key(tenant), time.monotonic()) > 0
 
     async def reseed(self) -> None:
         """Put our partitions' counts back in a store that has lost them."""

@@ -2,6 +2,7 @@
 
 import random
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,9 +24,12 @@ class Environment:
     # By tenant and provider: the first send that no receipt has followed, on the monotonic clock.
     unanswered_since: dict[tuple[str, str], float] = field(default_factory=dict)
     encode_public: Encode = encode_json
+    capped: Callable[[str], bool] = field(default=lambda tenant: False)
 
     def context(self) -> Context:
-        return Context(datetime.now(UTC), self.setup.policy, self.consent, random.random)
+        return Context(
+            datetime.now(UTC), self.setup.policy, self.consent, random.random, self.capped
+        )
 
     def publish(
         self, partition: Partition, topic: str, key: bytes | None, event: Answer | Rejection

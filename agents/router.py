@@ -82,6 +82,10 @@ class Router:
         return not self._unconfirmed
 
     @property
+    def unconfirmed(self) -> list[Command]:
+        return [command for commands in self._unconfirmed.values() for command in commands]
+
+    @property
     def congested(self) -> bool:
         partitions = self._environment.partitions.values()
         return self._publisher.full or any(partition.full for partition in partitions)

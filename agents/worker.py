@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import closing, suppress
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -33,6 +34,7 @@ from agents.schema_registry import event_encoder
 from agents.setup import Setup
 from agents.tables import CONSENT, by_changelog
 from agents.timers import Timers
+from agents.unreported import Unreported
 from delivery.decide import START_WINDOW
 from projections.database import Databases
 from schemas.errors import NotifyError
@@ -56,6 +58,7 @@ class Worker:
         limiter: Limiter,
         publisher: Publisher,
         databases: Databases,
+        directory: Path,
     ) -> None:
         kafka, topics = setup.config.kafka, setup.topics
         self._publisher = publisher
@@ -65,6 +68,7 @@ class Worker:
 
         lifecycle = Lifecycle(environment)
         router = self._router = Router(environment, publisher)
+        self._unreported = Unreported(environment, router, directory)
         backlog = self._backlog = Backlog()
         digests = Digests(environment, lifecycle)
         lists = Lists(environment, router, processor.spawn, lambda: backlog.just_behind)
@@ -75,6 +79,7 @@ class Worker:
         self._limiter = limiter
         outlets = self.outlets = Outlets(environment, limiter)
         caps = Caps(environment, limiter)
+        environment.capped = caps.is_reached
         caller = self._caller = Caller(environment, router, backlog, limiter, caps, processor.spawn)
         self._dispatcher = Dispatcher(
             environment, lifecycle, backlog, outlets, limiter, caps, caller
@@ -126,6 +131,8 @@ class Worker:
     async def run(self) -> None:
         self.environment.encode_public = await event_encoder(self.environment.setup.config)
         backlog = self._backlog
+        self._unreported.resume()
+        self._processor.spawn(self._unreported.keep_saving())
         self._processor.spawn(self._dispatcher.run())
         self._processor.spawn(self._caller.keep_reporting())
         self._processor.spawn(
@@ -133,8 +140,11 @@ class Worker:
                 lambda: backlog.release(RULES_CHANGED), backlog.work.set
             )
         )
-        with closing(self._schema_lines):
+        try:
             await self._processor.run(self)
+        finally:
+            self._unreported.save(self._router.unconfirmed)
+            self._schema_lines.close()
 
     async def drain(self) -> None:
         """Start no more calls, and wait until Kafka has the outcome of each that has started."""
@@ -146,7 +156,7 @@ class Worker:
                 while not self._router.settled:
                     await asyncio.sleep(0.01)
         if not self._router.settled:
-            log.error("worker.outcomes_unreported", cause="Kafka is away; they will be in doubt")
+            log.error("worker.outcomes_unreported", cause="Kafka is away; they wait in state_dir")
 
     def reload(self, setup: Setup) -> None:
         old, self.environment.setup = self.environment.setup, setup

@@ -17,6 +17,7 @@ class Context(Record):
     policy: Policy
     consent: Consent
     random: Callable[[], float]
+    capped: Callable[[str], bool] = lambda tenant: False  # Whether its daily cap is spent.
 
 
 class Decision:
@@ -64,6 +65,9 @@ class Decision:
         )
         if policy.category(state.tenant, state.request.category).sensitive:
             self.delete_content("sensitive")
+        elif state.items and verdict["status"] is Status.EXPIRED:
+            # Its items leave it, and erasing one of them would no longer find this copy.
+            self.delete_content("expired")
 
     def source(self, call: Call | None) -> dict[str, Any]:
         """A verdict's fields that say where it came from."""

@@ -51,7 +51,7 @@ async def _run_worker(
         for close in (limiter.store.close, databases.close, lambda: reloader.setup.close()):
             stack.push_async_callback(close)
         publisher = await stack.enter_async_context(Publisher(config.kafka))
-        worker = Worker(reloader.setup, state, limiter, publisher, databases)
+        worker = Worker(reloader.setup, state, limiter, publisher, databases, directory)
 
         def checks() -> dict[str, Check]:
             joining = None if worker.ready else "joining the group, or recovering tables"
@@ -104,9 +104,8 @@ async def until_stopped(
     finally:
         running.cancel()
         stopping.cancel()
-        # Python 3.11's `wait_for` can swallow a cancellation. A job that drains ends its own work,
-        # and a second one would cut that short.
-        while (await asyncio.wait([running, stopping], timeout=None if drain else 1))[1]:
+        # Python 3.11's `wait_for` can swallow a cancellation, so a job must shield its clean-up.
+        while (await asyncio.wait([running, stopping], timeout=1))[1]:
             running.cancel()
     if not running.cancelled():
         running.result()

@@ -228,6 +228,39 @@ async def test_a_callback_is_not_acknowledged_while_kafka_is_down(deployment, tw
     assert (await deployment.answers(1))["k"]["status"] == "delivered"
 
 
+async def test_outcomes_outlive_a_worker_that_dies_while_kafka_is_down(deployment, twilio, stack):
+    tenant = texting(twilio, receipts=False)
+    service = await deployment.up(tenant, kafka={"session_timeout": "2s"})
+    answer_now = asyncio.Event()
+    twilio.script(Accept(until=answer_now), to=number(1))
+    twilio.script(Refuse(400, 21610), to=ADA)
+    refuse = twilio.refuse
+
+    def refuse_as_kafka_dies(step):
+        stack.servers["kafka-1"].kill()
+        answer_now.set()
+        return refuse(step)
+
+    twilio.refuse = refuse_as_kafka_dies
+    await deployment.produce(request("sent", number(1)))
+    await twilio.wait_for(1, timeout=60)
+    await deployment.produce(request("stopped", ADA))
+
+    def saved():
+        return list((deployment.directory / "state").glob("*/*/unreported.jsonl"))
+
+    await eventually(lambda: saved() and len(saved()[0].read_bytes().splitlines()) == 3)
+    assert saved()[0].stat().st_mode & 0o777 == 0o600
+    service.kill()
+    await asyncio.to_thread(stack.up)
+    await deployment.start()
+
+    answers = await deployment.answers(2)
+    assert (answers["sent"]["status"], answers["stopped"]["status"]) == ("delivered", "suppressed")
+    await deployment.rows(1, "SELECT FROM suppression WHERE address = %s", ADA)
+    await eventually(lambda: not saved())
+
+
 async def test_suppressions_by_command_and_by_file(deployment):
     await deployment.up({"region": "CI", "providers": {"main": {"type": "sandbox"}}}, workers=2)
     file = deployment.directory / "export.csv"
