@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from agents.environment import Environment
-from agents.lifecycle import Lifecycle, first_time
+from agents.lifecycle import Lifecycle, first_time, take_cancelled
 from agents.tables import NOTES, NOTIFICATIONS
 from delivery import decide, gates
 from delivery.decision import Context
@@ -35,7 +35,7 @@ class Cancels:
         state = partition[NOTIFICATIONS].get(target)
         if state and command.tenant in (None, state.tenant):
             self._lifecycle.step(partition, state, context, decide.cancel, command.command_id)
-            self._lifecycle.take_cancelled(partition, command.command_id)
+            take_cancelled(partition, command.command_id)
             state = partition[NOTIFICATIONS].get(target)
         else:
             state = None
@@ -97,7 +97,7 @@ class Cancels:
                 at=context.now,
                 command_id=command.command_id,
                 actor=command.actor,
-                cancelled=self._lifecycle.take_cancelled(partition, rule.id),
+                cancelled=take_cancelled(partition, rule.id),
                 too_late=len(too_late),
             )
             self._environment.log(partition, swept)

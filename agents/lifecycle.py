@@ -1,10 +1,8 @@
 """Load a notification, let the rules decide, and stage what they decided."""
 
-from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Concatenate, ParamSpec, TypeVar
-from weakref import WeakKeyDictionary
 
 import structlog
 from msgspec.structs import replace
@@ -14,16 +12,17 @@ from agents.environment import Environment, describe_bug
 from agents.errands import leave_errand
 from agents.tables import NOTES, NOTIFICATIONS, OUTBOX
 from delivery import answers, decide, digests, gates, lists
+from delivery.admission import too_old
 from delivery.decision import Context, Decision
 from delivery.identity import outbox_id
 from delivery.redaction import redact_receipt
 from delivery.schedule import line_of
 from delivery.state import Notification
 from schemas import events
-from schemas.commands import Accept, ApplyReceipt, JoinDigest, Reject
+from schemas.commands import Accept, ApplyReceipt, Erase, JoinDigest, Reject
 from schemas.content import Content
 from schemas.log import ListMemberRefused, ReceiptUnmatched, encode_event
-from schemas.notes import EarlyCancel, Seen
+from schemas.notes import CancelCount, EarlyCancel, KeysForgotten, Seen
 from schemas.vocabulary import Error, Evidence, Status
 from streams.partition import Partition
 from streams.topics import RAW_RETENTION
@@ -33,6 +32,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 # A command can come again for as long as its topic keeps it.
 _SEEN_FOR = RAW_RETENTION + timedelta(days=2)
+_FORGOTTEN = "forgotten"
 
 
 def first_time(partition: Partition, name: str, context: Context) -> bool:
@@ -44,10 +44,29 @@ def first_time(partition: Partition, name: str, context: Context) -> bool:
     return True
 
 
-def content_of(partition: Partition, state: Notification) -> Content | None:
-    """What its current step says."""
+def erase_on_arrival(partition: Partition, command: Erase, context: Context) -> None:
+    """For a digest that has claimed its items, and is not a notification yet."""
+    key = f"erase/{command.tenant or ''}/{command.notification_id}"
+    partition[NOTES].put(key, Seen(context.now + _SEEN_FOR))
+
+
+def take_cancelled(partition: Partition, command_id: str) -> int:
+    """How many the command has ended here. A gate often gets to them before the sweep does."""
+    key = _count_key(gates.cancellation(command_id))
+    note = partition[NOTES].get(key)
+    if not isinstance(note, CancelCount):
+        return 0
+    partition[NOTES].put(key, None)
+    return note.count
+
+
+def content_of(
+    partition: Partition, state: Notification, step: int | None = None
+) -> Content | None:
+    """What a step says: by default, the current one."""
     content = partition[OUTBOX].get(outbox_id(state.id, state.generation))
-    return content.fallback[state.step - 1] if content and state.step else content
+    step = state.step if step is None else step
+    return content.fallback[step - 1] if content and step else content
 
 
 class Lifecycle:
@@ -56,12 +75,6 @@ class Lifecycle:
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        self._cancelled: WeakKeyDictionary[Partition, Counter[str]] = WeakKeyDictionary()
-
-    def take_cancelled(self, partition: Partition, command_id: str) -> int:
-        """How many the command has ended here. A gate often gets to them before the sweep does."""
-        counts = self._cancelled.get(partition, Counter())
-        return counts.pop(gates.cancellation(command_id).message, 0)
 
     def step(
         self,
@@ -107,9 +120,16 @@ class Lifecycle:
         if known and list_id and list_id == lists.list_of(known.request.origin):
             self._refuse_member(partition, list_id, command, context, lists.DUPLICATE)
             return
-        early = partition[NOTES].get(f"cancel/{command.notification_id}")
+        notes, name = partition[NOTES], command.notification_id
+        if not known and _may_be_forgotten(command, notes.get(_FORGOTTEN)):
+            self.reject(partition, too_old(command), context)
+            return
+        early = notes.get(f"cancel/{name}")
+        cancelled_by, erased = _cancelled_by(early, command.tenant), False
+        if command.items:
+            erased = any(notes.get(f"erase/{tenant}/{name}") for tenant in (command.tenant, ""))
         try:
-            decisions = decide.accept(known, command, context, _cancelled_by(early, command.tenant))
+            decisions = decide.accept(known, command, context, cancelled_by, erased)
         except Exception as error:
             self._publish_rejection(
                 partition, answers.mishap(command, describe_bug(error)), context
@@ -120,7 +140,7 @@ class Lifecycle:
             if isinstance(opening, events.Accepted):
                 partition[OUTBOX].put(outbox_id(state.id, state.generation), command.content)
                 if early:
-                    partition[NOTES].put(f"cancel/{state.id}", None)
+                    notes.put(f"cancel/{name}", None)
             elif list_id and len(decisions) == 1:
                 self._refuse_member(partition, list_id, command, context, lists.ALREADY_SENT)
             elif isinstance(opening, events.ConflictRejected):
@@ -137,14 +157,16 @@ class Lifecycle:
 
     def receipt(self, partition: Partition, command: ApplyReceipt, context: Context) -> None:
         state = partition[NOTIFICATIONS].get(command.notification_id or "")
-        if state is None or decide.receipt_call(state, command) is None:
+        if state is None or (call := decide.receipt_call(state, command)) is None:
             self.log_unmatched(partition, command, context)
             return
         if command.evidence is Evidence.RECEIPT:
             self._environment.unanswered_since.pop((command.tenant, command.provider), None)
         if command.receipt.message:
-            receipt = redact_receipt(command.receipt, content_of(partition, state))
-            command = replace(command, receipt=receipt)
+            # Once the content has gone, there is no telling which of the words quote it.
+            content = content_of(partition, state, call.step)
+            receipt = command.receipt if content else replace(command.receipt, message=None)
+            command = replace(command, receipt=redact_receipt(receipt, content))
         self.step(partition, state, context, decide.apply_receipt, command)
 
     def log_unmatched(self, partition: Partition, command: ApplyReceipt, context: Context) -> None:
@@ -198,6 +220,7 @@ class Lifecycle:
                 partition[OUTBOX].put(outbox_id(state.id, state.generation), None)
             elif type(event) is events.Forgotten:
                 row = None
+                _note_forgotten(partition, state, decision.context)
         partition[NOTIFICATIONS].put(state.id, row)
         if state.ready_at:
             line = line_of(state)
@@ -209,6 +232,8 @@ class Lifecycle:
     ) -> None:
         topics = self._environment.setup.topics
         if isinstance(verdict, events.Corrected):
+            if not verdict.is_news:
+                return
             topic = topics.corrected
         else:
             topic = topics.delivered if verdict.status is Status.DELIVERED else topics.failed
@@ -220,7 +245,33 @@ class Lifecycle:
         if isinstance(verdict, events.Finished):
             metrics.answers.counts[state.tenant, state.request.channel, verdict.status] += 1
             if verdict.status is Status.CANCELLED and verdict.error:
-                self._cancelled.setdefault(partition, Counter())[verdict.error.message] += 1
+                key = _count_key(verdict.error)
+                note = partition[NOTES].get(key)
+                count = note.count if isinstance(note, CancelCount) else 0
+                partition[NOTES].put(key, CancelCount(verdict.at + _SEEN_FOR, count + 1))
+
+
+def _count_key(cancellation: Error) -> str:
+    return f"cancelled/{cancellation.message}"  # It names the command.
+
+
+def _note_forgotten(partition: Partition, state: Notification, context: Context) -> None:
+    held_until, note = state.keep_key_until, partition[NOTES].get(_FORGOTTEN)
+    # A row that goes sooner has given way to a new use of its key, which stands in for it.
+    if not (held_until and state.forget_at and state.forget_at <= context.now):
+        return
+    if not isinstance(note, KeysForgotten) or note.held_until < held_until:
+        until = context.now + context.policy.config.retention.history
+        partition[NOTES].put(_FORGOTTEN, KeysForgotten(until, held_until))
+
+
+def _may_be_forgotten(command: Accept, note: object) -> bool:
+    """It was admitted in time, and then waited: for its schema, or in a command topic."""
+    return (
+        type(note) is KeysForgotten
+        and command.request.requested_at < note.held_until
+        and not (command.items or lists.list_of(command.request.origin))
+    )
 
 
 def _cancelled_by(note: object, tenant: str) -> str | None:

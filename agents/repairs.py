@@ -1,7 +1,7 @@
 """An operator's redrive or erasure of one notification."""
 
 from agents.environment import Environment
-from agents.lifecycle import Lifecycle, first_time
+from agents.lifecycle import Lifecycle, erase_on_arrival, first_time
 from agents.tables import NOTIFICATIONS
 from delivery import decide
 from delivery.decision import Context
@@ -33,6 +33,8 @@ class Repairs:
                 changed=refusal is None, refusal=refusal,
             )  # fmt: skip
         else:
+            if state is None:
+                erase_on_arrival(partition, command, context)
             erased = bool(self._lifecycle.step(partition, state, context, decide.erase))
             event = EraseAnswered(
                 tenant=tenant, at=now, command_id=command_id, actor=actor, target=target,

@@ -27,6 +27,7 @@ from schemas.vocabulary import Channel, Origin, Priority
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=dict).encode
 MAX_STORED_BYTES = 4 * 1024 * 1024
 MAX_DIGEST_ITEM_BYTES = 16 * 1024
+_TOO_OLD = "the record is older than the idempotency window, and may be a repeat"
 
 
 def admit(
@@ -50,9 +51,7 @@ def admit(
             fields.setdefault("traceparent", traceparent)
         request = check_request(fields, len(raw or b""))
         if now - requested_at > policy.config.retention.idempotency:
-            raise BadInput(
-                "too_old", "the record is older than the idempotency window, and may be a repeat"
-            )
+            raise BadInput("too_old", _TOO_OLD)
         return acceptance(request, origin, requested_at, topic.lane, policy)
     except BadInput as bad:
         return Reject(
@@ -65,6 +64,20 @@ def admit(
             channel=request.channel if request else None,
             metadata=request.metadata if request else None,
         )
+
+
+def too_old(command: Accept) -> Reject:
+    """For a request that grew too old after it was admitted."""
+    request = command.request
+    return Reject(
+        request.origin,
+        "too_old",
+        _TOO_OLD,
+        tenant=command.tenant,
+        idempotency_key=request.idempotency_key,
+        channel=request.channel,
+        metadata=command.content.metadata,
+    )
 
 
 def acceptance(
@@ -182,8 +195,16 @@ def _as_digest_item(command: Accept, request: Request, digest: Digest, policy: P
             raise bad.within("digest") from None
     elif not command.content.body and request.channel is not Channel.WEBHOOK:
         raise BadInput("missing_content", "needs a template, unless each item has a body", "digest")
-    # Categories are kept apart, so that opting out of one cannot be evaded through another.
-    name = f"{digest.key}\0{command.request.recipient}\0{request.channel}\0{request.category}"
+    # One message has one of each. And opting out of a category cannot be evaded through another.
+    summary, content = command.request, command.content
+    shared = (
+        summary.recipient,
+        summary.channel,
+        summary.category,
+        content.sender,
+        content.reply_to,
+    )
+    name = _encode_sorted((digest.key, digest.template, *shared)).decode()
     key, window = policy.hasher.of(request.tenant, name), digest.window.total_seconds()
     terms = DigestTerms(key, window, digest.max, digest.template, request.locale)
     return replace(command, request=replace(command.request, digest=terms))

@@ -47,12 +47,15 @@ def move_on(decision: Decision) -> None:
 
 def _held_with_the_next(decision: Decision) -> Wait | None:
     """A step that never had its chance is not given up for one that could not go either."""
-    state, consent = decision.state, decision.context.consent
-    if state.step_calls or not state.ready_at or not state.next_step:
+    state, context = decision.state, decision.context
+    if state.step_calls or not state.ready_at or not (step := state.next_step):
         return None
-    if gates.paused(consent, state.tenant, state.next_step.channel, provider=""):
+    rules = context.policy.routes.get((state.tenant, step.channel), [])
+    providers = list(rules[step.rule].use) if step.rule < len(rules) else [""]
+    if all(gates.paused(context.consent, state.tenant, step.channel, name) for name in providers):
         return Wait.PAUSED
-    return Wait.DAILY_CAP if state.waiting_for is Wait.DAILY_CAP else None
+    # Not `waiting_for`, which is kept current only near the head of a line.
+    return Wait.DAILY_CAP if context.capped(state.tenant) else None
 
 
 def _refusal(decision: Decision) -> gates.Stop | None:

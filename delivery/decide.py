@@ -24,18 +24,23 @@ _PARTLY_SENT = Error("partly_sent", "The provider took only some parts of it.")
 
 
 def accept(
-    known: Notification | None, command: Accept, context: Context, cancelled_by: str | None = None
+    known: Notification | None,
+    command: Accept,
+    context: Context,
+    cancelled_by: str | None = None,
+    erased: bool = False,
 ) -> list[Decision]:
     """Two decisions when a key is reused after its window: the old history ends, a new begins."""
     request = command.request
     if known is None:
-        return [_open(command, context, cancelled_by)]
+        return [_open(command, context, cancelled_by, erased)]
     if known.request.origin == request.origin:
         return []
     old = Decision(known, context)
-    if known.keep_key_until and known.keep_key_until <= context.now:
+    # By when it was published: being read late does not make a repeat new.
+    if known.keep_key_until and known.keep_key_until <= request.requested_at:
         _forget(old, "key_reused")
-        return [old, _open(command, context, cancelled_by)]
+        return [old, _open(command, context, cancelled_by, erased)]
     if known.request.content_hash == request.content_hash:
         old.record(events.DuplicateIgnored(origin=request.origin))
     else:
@@ -43,7 +48,7 @@ def accept(
     return [old]
 
 
-def _open(command: Accept, context: Context, cancelled_by: str | None) -> Decision:
+def _open(command: Accept, context: Context, cancelled_by: str | None, erased: bool) -> Decision:
     request = command.request
     accepted = events.Accepted(
         notification_id=command.notification_id,
@@ -54,7 +59,7 @@ def _open(command: Accept, context: Context, cancelled_by: str | None) -> Decisi
         items=command.items,
     )
     decision = Decision.opening(accepted, context)
-    if gates.to_be_erased(decision.state, context):
+    if erased or gates.to_be_erased(decision.state, context):
         erase(decision)
     elif cancelled_by:
         cancel(decision, cancelled_by)
@@ -271,7 +276,7 @@ def _clean_up(decision: Decision) -> None:
     state, now = decision.state, decision.context.now
     if state.keep_content_until and state.keep_content_until <= now:
         decision.delete_content("retention")
-    if not decision.state.has_content and state.keep_key_until and state.keep_key_until <= now:
+    if not decision.state.has_content and state.forget_at and state.forget_at <= now:
         _forget(decision, "retention")
 
 

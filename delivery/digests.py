@@ -4,6 +4,7 @@
 2. When that closes, it claims each item. An item gives its content to the first digest that asks,
    so a repeated request to join cannot put it in two, and until then it can be cancelled.
 3. The digest becomes a notification of its own, and reports its verdict to each item.
+4. If one item expires or is erased before the digest is sent, the rest leave it and form another.
 """
 
 from datetime import timedelta
@@ -24,6 +25,7 @@ from schemas.request import Request
 from schemas.vocabulary import Channel, Error, Origin, Status, Wait
 
 KEY_PREFIX = "digest:"
+_REGROUPING_SECONDS = 5.0  # They have had their window, and need only to find each other.
 
 
 def join(digest: OpenDigest | None, command: JoinDigest, context: Context) -> OpenDigest:
@@ -74,7 +76,7 @@ def assemble(name: str, parts: dict[str, Part], context: Context) -> list[Accept
         category=summary.category,
         priority=summary.priority,
         timezone=summary.timezone,
-        expires_at=max(filter(None, ends)) if all(ends) else None,
+        expires_at=min(filter(None, ends), default=None),
         **_words(ordered),
     )
     try:
@@ -95,7 +97,9 @@ def reports(digest: Notification, verdict: events.Verdict) -> list[ReportDigest]
         verdict.provider,
         verdict.provider_message_id,
     )
-    return [ReportDigest(item, digest.id, verdict.seq, *news) for item in digest.items]
+    withdrawn = verdict.status is Status.EXPIRED or verdict.error == gates.ERASED.error
+    released = withdrawn and digest.run == 1  # By a later run, its items have had their answers.
+    return [ReportDigest(item, digest.id, verdict.seq, *news, released) for item in digest.items]
 
 
 def take_report(decision: Decision, report: ReportDigest) -> None:
@@ -106,11 +110,25 @@ def take_report(decision: Decision, report: ReportDigest) -> None:
         name: getattr(report, name)
         for name in ("status", "error", "evidence", "provider", "provider_message_id", "digest_seq")
     }
-    if not state.finished_at:
-        decision.answer(**verdict)
-    else:
+    if state.finished_at:
         # Even with the same status, or a report that this one overtook would pass for news.
         decision.record(events.Corrected(previous_status=state.status, **verdict))
+    elif not (report.released and _leave(decision, report)):
+        decision.answer(**verdict)
+
+
+def _leave(decision: Decision, report: ReportDigest) -> bool:
+    """It stays only if what ended the digest is true of it too."""
+    terms, stop = decision.state.request.digest, gates.withdrawn(decision.state, decision.context)
+    if terms is None or (stop and stop.error == report.error):
+        return False
+    window = min(terms.window, _REGROUPING_SECONDS)
+    decision.record(events.DigestLeft(digest_id=report.digest_id, window=window))
+    if stop:
+        decision.finish(stop.status, stop.error)
+    else:
+        decision.record(events.DigestAwaited())
+    return True
 
 
 def _order(part: Part) -> tuple[object, ...]:

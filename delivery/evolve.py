@@ -266,6 +266,13 @@ def _digest_joined(state: Notification, event: events.DigestJoined) -> Changes:
     return {"digest_id": event.digest_id}
 
 
+def _digest_left(state: Notification, event: events.DigestLeft) -> Changes:
+    # Under a new key, so that no claim from before can take it again.
+    terms = state.request.digest
+    terms = terms and replace(terms, key=event.digest_id, window=event.window)
+    return {"digest_id": None, "request": replace(state.request, digest=terms)}
+
+
 def _redriven(state: Notification, event: events.Redriven) -> Changes:
     return {
         **_afresh(state, 0, event.at),
@@ -328,6 +335,7 @@ _CHANGES: dict[type[events.Event], Callable[[Notification, Any], Changes]] = {
     events.CascadeEnded: _cascade_ended,
     events.DigestAwaited: _digest_awaited,
     events.DigestJoined: _digest_joined,
+    events.DigestLeft: _digest_left,
     events.Redriven: _redriven,
     events.CancelRefused: _no_further_steps,
     events.Quarantined: _unchanged,

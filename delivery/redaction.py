@@ -49,7 +49,11 @@ def redact(
     # Cut generously first, so that the work is bounded and no address is cut in half.
     text = _UNSTORABLE.sub("?", text[: 4 * limit])
     # Words first: they could not be found once an address inside them had been replaced.
-    text = _without(_words(content), text) if content else text
+    if content:
+        masked_before = MARK in text  # As a receipt is, while it waits to be matched.
+        text = _without(_words(content), text)
+        if masked_before:
+            text = _without((_ADDRESS.sub(MARK, w[: 4 * limit]) for w in _words(content)), text)
     text = _ADDRESS.sub(MARK, text)
     if content:
         text = _without([content.to, content.to.partition("@")[0].lstrip("+")], text)

@@ -35,8 +35,9 @@ def polls_of(tenant: str, provider: str | None) -> str:
 
 def next_steps(state: Notification) -> list[tuple[str, datetime]]:
     """Each queue that it stands in, and from when. Never empty."""
-    if state.keep_content_until and state.keep_key_until:
-        due = state.keep_content_until if state.has_content else state.keep_key_until
+    if state.keep_content_until and (
+        due := state.keep_content_until if state.has_content else state.forget_at
+    ):
         return [(CLEAN_UPS, due)]
     if state.status is Status.SENDING and state.due_at:
         return [(DEADLINES, state.due_at)]

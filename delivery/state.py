@@ -175,6 +175,13 @@ class Notification(Record):
         """Its current step is with no provider and no digest, so it can still be stopped."""
         return self.status in UNSENT and self.digest_id is None
 
+    @property
+    def forget_at(self) -> datetime | None:
+        """A repeat can be published as the key's window ends, and be read a window later."""
+        if self.keep_key_until and self.finished_at:
+            return self.keep_key_until + (self.keep_key_until - self.finished_at)
+        return None
+
     def call(self, reference: str | None) -> Call | None:
         for call in self.calls:
             if call.reference == reference:

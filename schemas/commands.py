@@ -142,6 +142,7 @@ class ReportDigest(Record, tag="report_digest"):
     evidence: Evidence | None = None
     provider: str | None = None
     provider_message_id: str | None = None
+    released: bool = False  # The digest will never be sent, though this item still may be.
 
 
 class Member(Record, array_like=True):

@@ -15,7 +15,7 @@ NEVER = datetime.fromtimestamp(0, UTC)
 
 
 class DigestTerms(Record):
-    key: str  # A keyed hash of the caller's key, the recipient, the channel and the category.
+    key: str  # A keyed hash of all that its items share, or the id of a digest that they left.
     window: float
     max: int
     template: str | None = None
@@ -193,6 +193,13 @@ class DigestJoined(Event, tag="digest_joined", kw_only=True):
     digest_id: str
 
 
+class DigestLeft(Event, tag="digest_left", kw_only=True):
+    """Its digest was given up for another item's sake. Those that are left form a new one."""
+
+    digest_id: str
+    window: float
+
+
 class Redriven(Event, tag="redriven", kw_only=True):
     run: int
     command_id: str
@@ -229,6 +236,11 @@ class Finished(Verdict, tag="finished", kw_only=True):
 class Corrected(Verdict, tag="corrected", kw_only=True):
     previous_status: Status
 
+    @property
+    def is_news(self) -> bool:
+        """Only news is published. A digest's item records every report, to keep them in order."""
+        return self.status is not self.previous_status
+
 
 class ContentDeleted(Event, tag="content_deleted", kw_only=True):
     reason: str
@@ -260,6 +272,7 @@ NotificationEvent = (
     | CascadeEnded
     | DigestAwaited
     | DigestJoined
+    | DigestLeft
     | Redriven
     | CancelRefused
     | Quarantined

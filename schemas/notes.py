@@ -20,6 +20,20 @@ class EarlyCancel(Record, tag="early_cancel"):
     commands: dict[str, str]
 
 
+class CancelCount(Record, tag="cancel_count"):
+    """How many a command has ended, until its sweep reports them."""
+
+    until: datetime
+    count: int
+
+
+class KeysForgotten(Record, tag="keys_forgotten"):
+    """A request from before `held_until` may repeat a notification whose row has gone."""
+
+    until: datetime
+    held_until: datetime
+
+
 class DailyCount(Record, tag="daily_count"):
     until: datetime
     count: int
@@ -83,6 +97,8 @@ class SealedList(Record, tag="sealed_list"):
 Note = (
     Seen
     | EarlyCancel
+    | CancelCount
+    | KeysForgotten
     | DailyCount
     | UnmatchedReceipt
     | Errand

@@ -127,7 +127,7 @@ class Audit:
             # Run 0 answers a rejected request, which has no history.
             if answer.run and not removed(answer.generation or ""):
                 published.append((topic, answer.generation or "", answer.run, answer.status))
-        verdicts = [(self._said(step), step) for step in steps if isinstance(step.event, Verdict)]
+        verdicts = [(self._said(step), step) for step in steps if _is_published(step.event)]
         if published == [said for said, _ in verdicts]:
             return
         unmatched = Counter(published)
@@ -155,6 +155,10 @@ class Audit:
         if isinstance(step.event, Corrected):
             topic = topics.corrected
         return topic, state.generation, state.run, state.status
+
+
+def _is_published(event: object) -> bool:
+    return event.is_news if isinstance(event, Corrected) else isinstance(event, Verdict)
 
 
 def _promises(steps: list[Step], generations: int, topics: Topics) -> Iterator[Finding]:

@@ -6,13 +6,15 @@ from datetime import datetime
 
 from delivery.lists import ORIGIN_PREFIX
 from notify.books.report import Discrepancy, Kind, Report
-from schemas.events import Accepted, DigestJoined, Finished
+from schemas.events import Accepted, DigestJoined, DigestLeft, Finished
 from schemas.notes import SealedList
 
 SCHEMA = """
 CREATE TABLE expanded (list PRIMARY KEY, members, at) WITHOUT ROWID;
 CREATE TABLE joined (item, generation, digest, at,
                      PRIMARY KEY (item, generation, digest)) WITHOUT ROWID;
+CREATE TABLE departed (item, generation, digest,
+                       PRIMARY KEY (item, generation, digest)) WITHOUT ROWID;
 CREATE TABLE named (item, digest, generation, at, judged,
                     PRIMARY KEY (item, digest, generation)) WITHOUT ROWID;
 CREATE TABLE answered (item, generation, PRIMARY KEY (item, generation)) WITHOUT ROWID;
@@ -32,7 +34,9 @@ _MISMATCHES = {
     "digest {} was accepted more than once with it": """
         SELECT item, digest, NULL FROM named GROUP BY item, digest HAVING count(*) > 1""",
     "it joined more than one digest: {}": """
-        SELECT item, group_concat(digest, ', '), NULL FROM joined
+        SELECT item, group_concat(digest, ', '), NULL FROM joined j
+        WHERE NOT EXISTS (SELECT 1 FROM departed
+                          WHERE (item, generation, digest) = (j.item, j.generation, j.digest))
         GROUP BY item, generation HAVING count(*) > 1""",
 }
 # A digest that could not be written reports as its event 1, and has no history to name its items.
@@ -66,6 +70,9 @@ class Groups:
                     "INSERT OR IGNORE INTO joined VALUES (?, ?, ?, ?)",
                     (*join, event.at.timestamp()),
                 )
+            elif type(event) is DigestLeft:
+                leave = (event.notification_id, event.generation, event.digest_id)
+                execute("INSERT OR IGNORE INTO departed VALUES (?, ?, ?)", leave)
             elif judged and type(event) is Finished and event.digest_seq > _UNWRITTEN:
                 answer = (event.notification_id, event.generation)
                 execute("INSERT OR IGNORE INTO answered VALUES (?, ?)", answer)

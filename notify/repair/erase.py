@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from delivery.state import Notification
 from notify.client import Client, new_order
 from notify.operations import Recipient
 from notify.repair.projected import projected
@@ -57,22 +58,25 @@ async def erase_notifications(
     """A digest and its items hold the same words, so each is erased with the other."""
     config, order = client.setup.config, new_order(actor)
     searched = [databases.of(tenant)] if tenant else list(databases)
-    # First, so that an item cannot join a digest after we have looked.
-    erased = await _erase(client, order, list(dict.fromkeys(ids)), tenant)
-    found: set[str] = set()
-    copies: set[str] = set()
-    for database in searched:
-        await projected(config, database)
-        wanted = {"ids": list(ids), "tenant": tenant}
-        for row in await database.fetch(REPAIR_QUERIES["snapshots_by_id"], wanted):
-            state = decode_snapshot(row["snapshot"])
-            found.add(state.id)
-            copies.update(filter(None, (state.digest_id, *state.items)))
-    if others := sorted(copies.difference(ids)):
-        erased += await _erase(client, order, others, tenant)
+
+    async def look_up(names: Sequence[str]) -> list[Notification]:
+        wanted, rows = {"ids": list(names), "tenant": tenant}, []
         for database in searched:
             await projected(config, database)
-    return Erasure(order["command_id"], erased, sorted(set(ids) - found))
+            rows += await database.fetch(REPAIR_QUERIES["snapshots_by_id"], wanted)
+        return [decode_snapshot(row["snapshot"]) for row in rows]
+
+    # Items go before their digest, or they would leave it and be sent in another.
+    items = sorted({item for state in await look_up(ids) for item in state.items})
+    erased = await _erase(client, order, items, tenant)
+    erased += await _erase(client, order, sorted(set(ids).difference(items)), tenant)
+    # Only now, since an erased item can join no digest.
+    states = await look_up([*ids, *items])
+    if digests := {state.digest_id for state in states if state.digest_id}.difference(ids):
+        erased += await _erase(client, order, sorted(digests), tenant)
+        for database in searched:
+            await projected(config, database)
+    return Erasure(order["command_id"], erased, sorted(set(ids) - {state.id for state in states}))
 
 
 async def _erase(client: Client, order: dict[str, Any], ids: list[str], tenant: str | None) -> int:

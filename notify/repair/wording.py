@@ -50,6 +50,7 @@ _DELETIONS = {
     "erased": "an operator erased them",
     "retention": "their retention ended",
     "sensitive": "its category is sensitive",
+    "expired": "the digest expired, and each item has its own copy",
     "key_reused": "its key was used again after the idempotency window",
 }
 
@@ -135,6 +136,12 @@ def _receipt(entry: Entry) -> str:
     return f"{entry['provider']} reported {entry['receipt']}{word} {how}{_error(entry)}.{opted_out}"
 
 
+def _corrected(entry: Entry) -> str:
+    before = entry["previous_status"]
+    opening = "Unchanged" if before == entry["status"] else f"Corrected from {before}"
+    return f"{opening}. {verdict(entry)}"
+
+
 def _accepted(entry: Entry) -> str:
     items = entry.get("items")
     return f"Accepted, as a digest of {len(items)} notifications." if items else "Accepted."
@@ -166,15 +173,18 @@ WORDING: dict[str, Callable[[Entry], str]] = {
     ),
     "digest_awaited": lambda e: "Waiting for its digest to close.",
     "digest_joined": lambda e: f"Joined digest {e['digest_id']}, whose outcome it shares.",
+    "digest_left": lambda e: (
+        f"Left digest {e['digest_id']}, which was not sent because an item expired or was erased."
+    ),
     "redriven": lambda e: (
         f"Redriven by {e['actor']}: run {e['run']} began (command {e['command_id']})."
     ),
     "cancel_refused": lambda e: f"A cancel came too late (command {e['command_id']}).",
     "quarantined": lambda e: f"Set aside, through a bug that is worth reporting{_error(e)}.",
     "finished": verdict,
-    "corrected": lambda e: f"Corrected from {e['previous_status']}. {verdict(e)}",
+    "corrected": _corrected,
     "content_deleted": lambda e: (
         f"Its address and content were deleted: {_DELETIONS.get(e['reason'], e['reason'])}."
     ),
-    "forgotten": lambda e: "Its idempotency key became free for another request.",
+    "forgotten": lambda e: "Its idempotency key was forgotten.",
 }

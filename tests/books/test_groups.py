@@ -29,6 +29,10 @@ def joined(digest, generation="1"):
     )
 
 
+def left(digest):
+    return events.DigestLeft(notification_id="item", generation="1", digest_id=digest, window=5)
+
+
 def names(digest, item="item", generation="1"):
     return replace(ACCEPTED, notification_id=digest, generation=generation, items=(item,))
 
@@ -68,6 +72,7 @@ def test_a_list_must_account_for_every_member_once_it_is_expanded():
     [
         ([joined("a"), names("a"), answered()], []),
         ([joined("a")], []),
+        ([joined("a"), names("a"), left("a"), joined("b"), names("b"), answered()], []),
         ([joined("a"), answered(digest_seq=1)], []),
         ([joined("a"), names("a"), joined("b", generation="2"), names("b")], []),
         ([joined("a"), answered()], [names("a")]),
@@ -85,6 +90,7 @@ def test_a_digest_at_any_stage_raises_no_alarm(log, later):
         ([joined("a"), names("a", "other"), answered()], "digest a, which does not name it"),
         ([joined("a"), names("a"), names("b")], "digest b names it"),
         ([joined("a"), names("a"), names("a", generation="2")], "accepted more than once"),
+        ([joined("a"), left("a"), joined("b"), joined("c")], "more than one digest"),
         ([joined("a"), joined("b")], "more than one digest"),
     ],
 )

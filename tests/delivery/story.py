@@ -75,12 +75,15 @@ class Story:
     def __init__(self, policy=None, now=NOON, **fields):
         self.policy, self.now, self.draw = policy or policy_with(), now, 0.5
         self.consent, self.state, self.events, self.offset = Consent(), None, [], 0
+        self.capped = False
         self.fields = request("key", **fields)
         self.submit()
 
     @property
     def context(self):
-        return Context(self.now, self.policy, self.consent, lambda: self.draw)
+        return Context(
+            self.now, self.policy, self.consent, lambda: self.draw, lambda _: self.capped
+        )
 
     @property
     def status(self):
@@ -98,9 +101,11 @@ class Story:
     def last(self):
         return self.events[-1].__struct_config__.tag
 
-    def submit(self, offset=None, **changes):
+    def submit(self, offset=None, published_at=None, **changes):
         self.offset += 1
-        command = admitted(self.fields | changes, self.policy, self.now, offset or self.offset)
+        command = admitted(
+            self.fields | changes, self.policy, self.now, offset or self.offset, None, published_at
+        )
         self.to = command.content.to
         for decision in decide.accept(self.state, command, self.context):
             self._keep(decision)

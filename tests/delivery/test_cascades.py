@@ -5,7 +5,7 @@ from delivery.redrive import redrive
 from schemas.commands import Redrive
 from schemas.consent import Switch
 from schemas.outcomes import Failed, Fault, Sent, Unknown
-from schemas.vocabulary import Channel
+from schemas.vocabulary import Channel, Wait
 from tests.delivery.story import DAY, MINUTE, NOON, PLAIN, RECEIPTS, Story, admitted, policy_with
 from tests.harness import request
 
@@ -114,11 +114,17 @@ def test_a_cancel_that_is_too_late_for_one_step_stops_the_next():
 
 
 @pytest.mark.parametrize(
-    ("switch", "channel"), [(Switch(), "whatsapp"), (Switch(channel=Channel.WHATSAPP), "sms")]
+    ("switches", "channel"),
+    [
+        ([Switch()], "whatsapp"),
+        ([Switch(provider="chat"), Switch(provider="text")], "whatsapp"),
+        ([Switch(channel=Channel.WHATSAPP)], "sms"),
+        ([Switch(provider="chat")], "sms"),
+    ],
 )
-def test_a_pause_of_both_steps_does_not_use_up_the_firsts_time(switch, channel):
+def test_a_pause_of_both_steps_does_not_use_up_the_firsts_time(switches, channel):
     story = cascade(after="10m")
-    story.consent.paused.append(switch)
+    story.consent.paused += switches
     story.wait()
     story.consent.paused.clear()
 
@@ -126,6 +132,19 @@ def test_a_pause_of_both_steps_does_not_use_up_the_firsts_time(switch, channel):
 
     assert story.state.request.channel == channel
     assert story.state.fall_back_at == (story.now + 10 * MINUTE if channel == "whatsapp" else None)
+
+
+@pytest.mark.parametrize(
+    ("label", "capped", "step"), [(Wait.RATE_LIMITED, True, 0), (Wait.DAILY_CAP, False, 1)]
+)
+def test_the_cap_holds_both_steps_whatever_the_wait_was_last_said_to_be(label, capped, step):
+    story = cascade(after="10m")
+    story.apply(decide.hold, label, 1.0)
+    story.capped = capped
+
+    story.wait()
+
+    assert story.state.step == step
 
 
 def test_a_lost_workers_late_failure_settles_a_cascade_that_had_ended_in_doubt():

@@ -1,12 +1,16 @@
+from dataclasses import replace as changed
 from random import Random
 
+import pytest
 from msgspec.structs import replace
 
 from delivery import digests
 from delivery.identity import notification_id
+from delivery.templates import Templates
 from schemas.commands import ClaimItem, JoinDigest, ReportDigest
 from schemas.vocabulary import Status
-from tests.delivery.story import Story
+from tests.delivery.story import Story, admitted, policy_with
+from tests.harness import request
 
 
 def test_a_repeated_join_at_the_same_instant_opens_a_digest_with_another_name():
@@ -34,3 +38,22 @@ def test_an_item_ends_with_its_digests_last_word_in_whatever_order_reports_come(
         story.apply(digests.take_report, report)
 
     assert (story.answers, story.corrections) == (["delivered"], ["delivered"])
+
+
+@pytest.mark.parametrize(
+    ("change", "together"),
+    [
+        ({"subject": "Other", "digest": {"key": "news", "max": 5}}, True),
+        ({"from": "billing@example.com"}, False),
+        ({"reply_to": "billing@example.com"}, False),
+        ({"digest": {"key": "news", "template": "many"}}, False),
+    ],
+)
+def test_items_share_a_digest_only_if_one_message_can_speak_for_them(change, together):
+    policy = changed(policy_with(), templates={"acme": Templates({"many/email.txt": "Many"})})
+    first, second = (
+        admitted(request("k", digest="news") | fields, policy).request.digest.key
+        for fields in ({}, change)
+    )
+
+    assert (first == second) is together

@@ -66,6 +66,22 @@ def test_a_key_is_held_while_open_and_for_the_window_after_it_finishes():
     ]
 
 
+@pytest.mark.parametrize("read_after", [2 * DAY, 7 * DAY])
+def test_a_repeat_is_judged_by_when_it_was_published(read_after):
+    story = Story()
+    story.attempt(Sent())
+    published_at = NOON + 7 * DAY - SECOND
+    story.now = published_at + read_after
+    story.apply(decide.fire_timer)
+
+    story.submit(published_at=published_at)
+
+    assert [e.__struct_config__.tag for e in story.events[-2:]] == [
+        "content_deleted",
+        "duplicate_ignored",
+    ]
+
+
 def test_send_at_waits_on_a_timer():
     story = Story(send_at=(NOON + HOUR).isoformat())
 
@@ -191,8 +207,10 @@ def test_content_is_deleted_on_schedule_and_then_the_row(outcome, kept):
     story = Story()
     story.attempt(outcome)
 
-    assert story.wait() == kept * DAY
-    assert (story.state.has_content, story.last) == (False, "forgotten")
+    assert (story.wait(), story.state.has_content) == (kept * DAY, False)
+    if story.last != "forgotten":
+        story.wait()
+    assert (story.last, story.now) == ("forgotten", NOON + max(kept, 14) * DAY)
 
 
 def test_sensitive_content_goes_on_finishing_but_the_key_stays():
@@ -201,7 +219,7 @@ def test_sensitive_content_goes_on_finishing_but_the_key_stays():
     )
     story.attempt(Sent())
 
-    assert (story.last, story.wait(), story.last) == ("content_deleted", 7 * DAY, "forgotten")
+    assert (story.last, story.wait(), story.last) == ("content_deleted", 14 * DAY, "forgotten")
 
 
 def test_a_fold_refuses_a_gap_and_a_step_out_of_a_final_status():

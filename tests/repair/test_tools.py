@@ -31,6 +31,34 @@ def later(**delay):
     return (datetime.now(UTC) + timedelta(**delay)).isoformat()
 
 
+async def test_erasing_an_item_spares_the_rest_and_erasing_a_digest_does_not(deployment, operator):
+    await deployment.create()
+    await deployment.start()
+    tools = await operator()
+    await tools.operations.pause(Switch("acme"), "for the test")
+    await deployment.bind()
+    keys = ["one-0", "one-1", "all-0", "all-1"]
+    await deployment.produce(
+        *(request(key, digest={"key": key[:3], "max": 2, "window": "1h"}) for key in keys)
+    )
+    await eventually(lambda: sum("items" in e for e in deployment.events("accepted")) == 2)
+    [whole] = [e["digest_id"] for e in deployment.history("all-0") if e["type"] == "digest_joined"]
+
+    erasure = await erase_notifications(tools.client, tools.databases, [id_of("one-0"), whole], "t")
+
+    await deployment.cli("resume", "--tenant", "acme")
+    answers = await deployment.answers(7)
+    assert [answers[key]["status"] for key in keys] == [
+        "cancelled",
+        "delivered",
+        *["cancelled"] * 2,
+    ]
+    assert erasure.erased == 5
+    kept = await deployment.rows(2, "SELECT * FROM outbox")
+    assert json.dumps(kept).count("Message one-1") == json.dumps(kept).count("Message") == 2
+    await deployment.cli("verify")
+
+
 async def test_explain_finds_and_tells_every_kind_of_story(deployment, operator):
     await deployment.create(tenants={"other": SANDBOX})
     await deployment.start()

@@ -90,6 +90,11 @@ class Judge:
         self.require(call.reference in self._intents, TWICE, "no committed intent", state)
         self._intents.remove(call.reference)
         self._require_open(self.refusals.gates(run, state, call.provider, self._clock.now), state)
+        for item in state.items if state.run == 1 else ():
+            expires_at = self._folded[item].request.expires_at
+            self._require_open(
+                {"an item had expired": expires_at and expires_at <= self._clock.now}, state
+            )
         asked = run.asked
         words = [item.words[0] for item in asked.items] or [asked.words[state.step]]
         right = sorted(content.body.split("\n\n")) == sorted(words)
@@ -137,6 +142,10 @@ class Judge:
                 self._require_open(self.refusals.withdrawals(run, state, event.at), state)
                 self._require_wanted(run, state)
                 run.digest = event.digest_id
+            case events.DigestLeft():
+                digest = self._folded[event.digest_id]
+                self.require(not digest.has_content, TWICE, "it left a digest that can go", state)
+                run.digest = None
             case events.Verdict():
                 self._verdict(event, run, state)
 

@@ -20,7 +20,7 @@ FEATURES = {
     *("fell_back_in_time", "fell_back_on_failure", "later_step_sent", "cascade_ended"),
     *("digest_of_several_sent", "item_corrected", "member_sent", "duplicate_member"),
     *("later_run_sent", "redrive_stale", "redrive_may_have_arrived", "redrive_in_a_digest"),
-    *("redrive_content_gone", "stopped_by_erasure"),
+    *("redrive_content_gone", "stopped_by_erasure", "digest_left"),
 }
 
 
@@ -139,6 +139,15 @@ def items_hear_no_corrections(reports):
     return lambda state, verdict: reports(state, verdict) * isinstance(verdict, events.Finished)
 
 
+def a_digest_outlives_its_items(assemble):
+    def lasting(name, parts, context):
+        for item, part in parts.items():
+            parts[item] = replace(part, request=replace(part.request, expires_at=None))
+        return assemble(name, parts, context)
+
+    return lasting
+
+
 def members_are_told_apart_by_line(member):
     def by_line(expansion, row, policy):
         command = member(expansion, row, policy)
@@ -180,6 +189,7 @@ def erasure_spares_what_is_unsent(erase):
         (gates, "_suppressed", an_opt_out_is_taken_for_a_dead_address, judge.NO),
         (digests, "claim", every_digest_gets_the_item, judge.TWICE),
         (digests, "reports", items_hear_no_corrections, judge.ONE_ANSWER),
+        (digests, "assemble", a_digest_outlives_its_items, judge.NO),
         (lists.Expansion, "member", members_are_told_apart_by_line, judge.TWICE),
         (redrive, "redrive_refusal", a_redrive_takes_any_risk, judge.TWICE),
         (redrive, "redrive", a_redrive_is_never_stale, judge.TWICE),

@@ -59,6 +59,8 @@ class Worker:
         if state := self.rows.get(notification_id):
             self._judge.refusals.erased.add((state.id, state.generation))
             self._step(notification_id, decide.erase)
+            if state.digest_id:
+                self._clock.within(0.01, 20, self.erase, state.digest_id)
 
     def cancel(self, notification_id):
         self._judge.cancel_asked(self.rows.get(notification_id))
