@@ -21,6 +21,9 @@ from schemas.vocabulary import Error, Status, Wait
 START_WINDOW = timedelta(seconds=3)
 _REPORTING_TIME = timedelta(seconds=2)
 _PARTLY_SENT = Error("partly_sent", "The provider took only some parts of it.")
+_SAID_NO = gates.Stop(
+    Status.SUPPRESSED, Error("opt_out", "The recipient opted out at the provider.")
+)
 
 
 def accept(
@@ -74,9 +77,12 @@ def _open(command: Accept, context: Context, cancelled_by: str | None, erased: b
 
 def pass_gates(decision: Decision) -> bool:
     """Whether it may be attempted now. If not, it is ended or put on a timer."""
-    if decision.state.ready_at is None:
+    state = decision.state
+    if state.ready_at is None:
         return False
-    match gates.check(decision.state, decision.context):
+    # Late news of an older call can put it back in line after the person has said no.
+    said_no = state.calls and any(call.opted_out for call in state.calls)
+    match _SAID_NO if said_no else gates.check(state, decision.context):
         case None:
             return True
         case gates.Hold(reason, until):

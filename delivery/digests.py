@@ -119,13 +119,16 @@ def take_report(decision: Decision, report: ReportDigest) -> None:
 
 def _leave(decision: Decision, report: ReportDigest) -> bool:
     """It stays only if what ended the digest is true of it too."""
-    terms, stop = decision.state.request.digest, gates.withdrawn(decision.state, decision.context)
+    state = decision.state
+    terms, stop = state.request.digest, gates.withdrawn(state, decision.context)
     if terms is None or (stop and stop.error == report.error):
         return False
     window = min(terms.window, _REGROUPING_SECONDS)
     decision.record(events.DigestLeft(digest_id=report.digest_id, window=window))
     if stop:
         decision.finish(stop.status, stop.error)
+    elif state.late_cancel:
+        decision.finish(Status.CANCELLED, gates.cancellation(state.late_cancel))
     else:
         decision.record(events.DigestAwaited())
     return True

@@ -255,6 +255,8 @@ def _cascade_ended(state: Notification, event: events.CascadeEnded) -> Changes:
 
 def _no_further_steps(state: Notification, event: events.CancelRefused) -> Changes:
     """It is too late for the step that has gone, but not for those after it."""
+    if state.digest_id:
+        return {"late_cancel": event.command_id}
     return {"cascade_ended": True, "fall_back_at": None} if state.steps else {}
 
 

@@ -147,6 +147,7 @@ class Notification(Record):
     items: tuple[str, ...] = ()  # Of a digest.
     digest_id: str | None = None  # Of an item, once its digest has claimed it.
     digest_seq: int = 0
+    late_cancel: str | None = None  # Of an item: it takes effect if the item leaves its digest.
     redriven_at: datetime | None = None
 
     finished_at: datetime | None = None

@@ -19,7 +19,7 @@ from delivery import decide
 from delivery.decision import Context
 from delivery.identity import new_reference, notification_id
 from delivery.redaction import redact_receipt
-from schemas.commands import Accept, ApplyReceipt, ClaimItem, EndCall, Erase, ReportDigest
+from schemas.commands import Accept, ApplyReceipt, Cancel, ClaimItem, EndCall, Erase, ReportDigest
 from schemas.notes import Errand, OpenDigest
 from schemas.outcomes import Failed, Fault, Receipt, ReceiptStatus, Sent
 from schemas.vocabulary import Evidence, Status
@@ -212,6 +212,18 @@ def test_an_item_that_expires_or_is_erased_is_not_sent_and_takes_no_other_with_i
     desk.run_errands()
     assert (desk.failures["brief"], desk.failures["private"]) == ("expired", "erased")
     assert (desk.row("plain").status, desk.row("plain").digest_id) == ("delivered", third.id)
+
+
+def test_a_cancel_that_was_too_late_for_one_digest_keeps_the_item_from_the_next():
+    desk = three_items()
+    desk.close_digests()
+    desk.apply(Cancel("too late", "ops", NOON, desk.row("private").id))
+    desk.now += HOUR
+    desk.step(desk.open_digests[0], decide.fire_timer)
+    desk.close_digests()
+
+    assert content_of(desk, desk.open_digests[0]).body == "Message plain"
+    assert desk.failures["private"] == "cancelled"
 
 
 def test_an_erasure_reaches_a_digest_that_is_still_being_assembled():

@@ -7,7 +7,17 @@ from delivery.settle import ALL_FAILED
 from schemas.events import RetryScheduled
 from schemas.outcomes import Failed, Fault, NotSent, Sent, Throttled
 from schemas.vocabulary import Error, Wait
-from tests.delivery.story import DAY, HOUR, MINUTE, NOON, PLAIN, SECOND, Story, policy_with
+from tests.delivery.story import (
+    DAY,
+    HOUR,
+    IDEMPOTENT,
+    MINUTE,
+    NOON,
+    PLAIN,
+    SECOND,
+    Story,
+    policy_with,
+)
 
 OUTAGE = Failed(Fault.PROVIDER, "http_503", "unavailable")
 TWO = {"first": PLAIN, "second": PLAIN}
@@ -80,6 +90,18 @@ def test_a_repeat_is_judged_by_when_it_was_published(read_after):
         "content_deleted",
         "duplicate_ignored",
     ]
+
+
+def test_late_news_of_an_older_call_does_not_undo_a_no():
+    story = Story(policy_with({"main": IDEMPOTENT}))
+    lost = story.start()
+    story.wait()
+    story.wait()
+    story.attempt(Failed(Fault.DECLINED, "stopped", ""))
+
+    story.end(lost, NotSent("commit_failed"))
+
+    assert (story.start(), story.answers) == (None, ["suppressed"])
 
 
 def test_send_at_waits_on_a_timer():

@@ -131,7 +131,7 @@ class Judge:
                 self.require(right, LOST, "a duplicate and a conflict were confused", state)
             case events.AttemptStarted():
                 self._attempt(event, run, state)
-            case events.AttemptFailed(fault=Fault.OPT_OUT):
+            case events.AttemptFailed(fault=Fault.OPT_OUT | Fault.DECLINED):
                 run.opted_out = True
             case events.ReceiptRecorded():
                 run.receipts[event.reference].add(event.status)
@@ -224,7 +224,7 @@ class Judge:
         closed = {
             "cancelled": state.step > run.last_step,
             "erased": (state.id, state.generation) in self.refusals.erased,
-            "opted out at the provider": run.opted_out and state.steps,
+            "opted out at the provider": run.opted_out,
         }
         self._require_open(closed, state)
 
