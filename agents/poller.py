@@ -82,7 +82,8 @@ class Poller:
         if receipt is None:
             return
         context = self._environment.context()
-        if (fault := recipient_fault(receipt)) and (content := content_of(partition, state)):
+        fault = recipient_fault(receipt)
+        if fault and (content := content_of(partition, state, call.step)):
             for suppress in suppression_for(fault, content, call, context):
                 self._router.deliver(suppress, context)
         receipt = replace(receipt, reference=call.reference)

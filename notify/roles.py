@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import gc
 import signal
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, closing, contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 
 from agents.limiter import open_limiter
 from agents.setup import Setup
+from notify.memory import settle_memory
 from notify.reloading import Reloader, repool
 from notify.status import Check, Report
 from projections.database import Databases
@@ -132,10 +132,3 @@ def _state_slot(root: Path) -> Iterator[Path]:
                 continue
             yield directory
             return
-
-
-def settle_memory() -> None:
-    """Batches make many short-lived objects and few cycles, so the collector can rest."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)

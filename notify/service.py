@@ -15,9 +15,10 @@ from notify.http.credentials import Credentials
 from notify.http.rate_limits import RateLimits
 from notify.http.server import serving
 from notify.launch import Launch
+from notify.memory import settle_memory
 from notify.probes import Probes
 from notify.reloading import Reloader, repool
-from notify.roles import run_role, settle_memory, stop_on_signals, until_stopped
+from notify.roles import run_role, stop_on_signals, until_stopped
 from notify.status import STARTING, Check, Process, Report
 from notify.supervisor import Child, supervise
 from notify.tracing import configure_tracing
