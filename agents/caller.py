@@ -5,6 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from agents.backlog import Backlog
@@ -98,11 +100,13 @@ class Caller:
 
     async def _start_paced(self, intents: list[Intent]) -> None:
         waiting: dict[tuple[Bucket, ...], list[Intent]] = {}
-        for intent in intents:
-            buckets = intent.slot.limits.at_call
-            if intent.state.request.priority is Priority.BULK:
+        for (limits, lane), alike in groupby(
+            intents, attrgetter("slot.limits", "state.request.priority")
+        ):
+            buckets = limits.at_call
+            if lane is Priority.BULK:
                 buckets = tuple(map(leaving_reserve, buckets))
-            waiting.setdefault(buckets, []).append(intent)
+            waiting.setdefault(buckets, []).extend(alike)
         give_up_at = time.monotonic() + _LONGEST_TOKEN_WAIT
         while waiting:
             asks = [Ask(buckets, len(group)) for buckets, group in waiting.items()]

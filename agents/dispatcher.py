@@ -12,6 +12,7 @@ from agents.environment import Environment
 from agents.lifecycle import Lifecycle, content_of
 from agents.limiter import STORE, Limiter
 from agents.outlets import Obstacles, Outlets, Slot
+from agents.pacing import Pacing
 from agents.tables import NOTIFICATIONS
 from agents.token_store import BY_CAP, Ask, Grant
 from delivery import decide
@@ -28,14 +29,11 @@ from streams.partition import Partition
 _FLOWS_PER_ROUND = 32
 _PICKS_PER_ROUND = 256
 _RESEED_EVERY = 1.0
-_FLOOD = 32
-_LULL = 0.003
 
 
 @dataclass(slots=True)
 class _Pick:
     line: Line
-    key: str
     state: Notification
     content: Content
     route: tuple[str, ...]
@@ -57,8 +55,7 @@ class Dispatcher:
         self._outlets, self._limiter, self._caps, self._caller = outlets, limiter, caps, caller
         self.sending = True
         self._in_round = False
-        self._hurried = False  # Something in this round should not wait for a fuller transaction.
-        self._put_off: set[Partition] = set()
+        self._pacing = Pacing()
 
     def intake_should_wait(self) -> bool:
         """A request that is read now might not be sent at once, and would be written twice."""
@@ -92,33 +89,24 @@ class Dispatcher:
                 await self._caps.reseed()
             may_send = self.sending and self._environment.consent.fresh
             if flows := backlog.next_flows(_FLOWS_PER_ROUND) if may_send else []:
-                self._in_round, self._hurried = True, False
-                await self._round(flows)
+                self._in_round = True
+                self._pacing.round_ended(await self._round(flows))
                 self._in_round = False
-                if self._hurried:
-                    self._commit_now()
                 await asyncio.sleep(0)
             else:
                 backlog.work.clear()
-                if self._put_off:
-                    await asyncio.sleep(_LULL)
-                    if not backlog.work.is_set():
-                        self._commit_now()
+                await self._pacing.out_of_work(backlog.work)
 
-    def _commit_now(self) -> None:
-        while self._put_off:
-            self._put_off.pop().committed(at_once=True)
-
-    async def _round(self, flows: list[Flow]) -> None:
+    async def _round(self, flows: list[Flow]) -> int:
+        """How many intents it staged."""
         context = self._environment.context()
         groups: list[list[_Pick]] = []
         picked: set[str] = set()
         for flow in flows:
             if len(picked) < _PICKS_PER_ROUND:
                 groups += self._pick(flow, picked, context)
-        self._hurried |= len(picked) < _FLOOD and not self._put_off
         if not groups:
-            return
+            return 0
         asks = [self._ask(group, context) for group in groups]
         grants = await self._limiter.take(asks)
         context = self._environment.context()
@@ -129,10 +117,10 @@ class Dispatcher:
         # Last first, since each goes to the front of its line.
         for group, grant in zip(reversed(groups), reversed(grants), strict=True):
             for pick in reversed(group[grant.count :]):
-                self._backlog.put_back(pick.line, pick.key)
+                self._backlog.put_back(pick.line, pick.state.id)
         for partition, started in intents.items():
-            self._caller.call_after(partition.committed(), started)
-        self._put_off.update(intents)
+            self._caller.call_after(self._pacing.committed(partition), started)
+        return sum(map(len, intents.values()))
 
     def _pick(self, flow: Flow, picked: set[str], context: Context) -> list[list[_Pick]]:
         """The flow's next sends, grouped by what they need from the limiter."""
@@ -159,7 +147,7 @@ class Dispatcher:
             self._backlog.advance(line)
             if isinstance(found, _Pick):
                 picked.add(key)
-                needs = (capped and line.partition, found.slot.limits, found.slot.recipient)
+                needs = (capped and line.partition, id(found.slot.limits), found.slot.recipient)
                 groups.setdefault(needs, []).append(found)
         return list(groups.values())
 
@@ -178,11 +166,7 @@ class Dispatcher:
         except Exception as error:
             self._lifecycle.quarantine(partition, state, context, error)
             return None
-        return (
-            slot
-            if isinstance(slot, Obstacles)
-            else _Pick(line, state.id, state, content, route, slot)
-        )
+        return slot if isinstance(slot, Obstacles) else _Pick(line, state, content, route, slot)
 
     def _wait(self, line: Line, state: Notification, found: Obstacles, context: Context) -> None:
         reason, retry_after = found.reason, found.retry_after and round(found.retry_after, 3)
@@ -190,11 +174,11 @@ class Dispatcher:
             self._backlog.advance(line)  # It moves to its recipient's own line.
             self._lifecycle.step(line.partition, state, context, decide.hold, reason, retry_after)
             return
-        self._hurried |= reason is None  # It waits for a slot, which our own intents may hold.
         waiter = line if found.line_only else line.flow
         self._backlog.park(waiter, found.signals)
         waiter.reason, waiter.retry_after = reason, retry_after
         if reason is None:
+            self._pacing.hurry()  # It waits for a slot, which uncommitted intents may hold.
             return
         unmarked = line.flow.unmarked
         if waiter.last_reason is not reason:
@@ -220,37 +204,34 @@ class Dispatcher:
     def _start(self, group: list[_Pick], ask: Ask, grant: Grant, context: Context) -> list[Intent]:
         flow, started = group[0].line.flow, []
         for index, pick in enumerate(group):
-            outlet, partition = pick.slot.outlet, pick.line.partition
-            rows = partition[NOTIFICATIONS]
-            # The row is read again: it may have been cancelled while we waited for tokens.
-            state = rows.get(pick.key) if index < grant.count and partition.ready else None
-            if state and state is not pick.state and _has_moved(pick.state, state):
-                state = None  # It has been offered to the line that it stands in now.
-            reference = new_reference(pick.key, random.getrandbits(32))
-            sending = self._lifecycle.step(
-                partition, state, context,
-                decide.start_attempt, outlet.name, pick.route, reference, outlet.timeout,
-            )  # fmt: skip
-            if sending:
+            partition, granted = pick.line.partition, index < grant.count
+            if granted and partition.ready and (sending := self._intend(pick, context)):
                 started.append(Intent(partition, sending, pick.content, pick.slot, ask.cap))
             else:
                 self._caller.free(pick.slot)
-                if state:
-                    self._backlog.put_back(pick.line, pick.key)
+                if granted:
+                    self._backlog.put_back(pick.line, pick.state.id)
         if ask.cap and partition.ready:
             self._caps.spend(partition, ask.cap, grant.count, len(started), context.now)
         if grant.limited_by == BY_CAP:
             self._caps.reached(flow.tenant, context.now)
         if grant.count:
-            self._hurried |= flow.lane is Priority.CRITICAL
             self._backlog.served(flow)
+            if flow.lane is Priority.CRITICAL:
+                self._pacing.hurry()
         # Picking more than the limiter will grant is wasted work.
         limited = grant.count < ask.count
         flow.quantum = min(MAX_QUANTUM, max(4, 2 * (grant.count if limited else flow.quantum)))
         return started
 
-
-def _has_moved(before: Notification, after: Notification) -> bool:
-    """Whether the content, route and slot that were chosen for it may no longer be its own."""
-    was, now = ((s.generation, s.run, s.step, s.ready_at, line_of(s)) for s in (before, after))
-    return was != now
+    def _intend(self, pick: _Pick, context: Context) -> Notification | None:
+        partition, outlet = pick.line.partition, pick.slot.outlet
+        # It may have been cancelled, or have moved on, while we waited for tokens.
+        state = partition[NOTIFICATIONS].get(pick.state.id)
+        if state != pick.state:
+            return None
+        reference = new_reference(pick.state.id, random.getrandbits(32))
+        return self._lifecycle.step(
+            partition, state, context,
+            decide.start_attempt, outlet.name, pick.route, reference, outlet.timeout,
+        )  # fmt: skip

@@ -146,14 +146,17 @@ class Worker:
             self._step(notification_id, decide.hold, Wait.RATE_LIMITED, 1.0)
             clock.within(0.1, 200, self._dispatch, notification_id, line)
         else:
-            clock.within(0.001, 2, self._intend, notification_id, line, usable[0], route, state.seq)
+            clock.within(0.001, 2, self._intend, notification_id, line, usable[0], route, state)
 
-    def _intend(self, notification_id, line, provider, route, seq):
+    def _intend(self, notification_id, line, provider, route, picked):
         """Time has passed since the pick, while tokens were fetched."""
         clock, state = self._clock, self.rows.get(notification_id)
         if state is None:
             return
-        clock.seen["changed_after_the_pick"] += state.seq != seq
+        if state != picked:
+            clock.seen["changed_after_the_pick"] += 1
+            self._dispatch(notification_id, line)
+            return
         reference = new_reference(notification_id, clock.random.getrandbits(32))
         decision = Decision(state, self.context)
         sending = decide.start_attempt(decision, provider, route, reference, TIMEOUT)
