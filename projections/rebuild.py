@@ -81,7 +81,7 @@ class Rebuild:
         # A frozen rebuild must not hold up the projector for good.
         await live.execute(
             "SET idle_in_transaction_session_timeout = '60s'; SET idle_session_timeout = 0;"
-            "SET statement_timeout = 0; SET work_mem = '64MB'"
+            "SET statement_timeout = 0; SET work_mem = '64MB'; SET default_statistics_target = 5"
         )
 
     async def _rebuild(self, live: Connection, copy: Connection) -> Rebuilt:

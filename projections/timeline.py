@@ -1,8 +1,9 @@
 """An event as an entry of a timeline in Postgres."""
 
+from functools import cache
 from typing import Any
 
-import msgspec
+from msgspec.structs import fields
 
 from delivery.state import Notification
 from schemas import events
@@ -19,10 +20,16 @@ _LEFT_OUT = (
 def timeline_entry(event: events.Event, after: Notification) -> dict[str, Any] | None:
     if isinstance(event, _COUNTED_ONLY):
         return None
-    entry: dict[str, Any] = msgspec.to_builtins(event)
-    for name in _LEFT_OUT:
-        entry.pop(name, None)
+    entry: dict[str, Any] = {"type": event.__struct_config__.tag}
+    for name, default in _kept_fields(type(event)):
+        if (value := getattr(event, name)) != default:
+            entry[name] = value
     if isinstance(event, events.ReceiptRecorded):
         entry["receipt"] = event.status
     entry["status"] = after.status
     return entry
+
+
+@cache
+def _kept_fields(kind: type[events.Event]) -> list[tuple[str, object]]:
+    return [(field.name, field.default) for field in fields(kind) if field.name not in _LEFT_OUT]
