@@ -24,6 +24,9 @@ async def run(lab):
         drains[delay][name].append(drain)
         print(f"{name} at {delay} ms: {drain.per_second:,.0f}/s", file=sys.stderr)
 
+    # A broker that has just started spends a fifth of the machine on compiling itself.
+    for delay in PROVIDER_DELAYS_MS:
+        await _drain_ours(lab, count // 2, delay)
     # Interleaved, so that the machine's noise falls on all alike.
     for _ in range(lab.rounds):
         for delay in PROVIDER_DELAYS_MS:
@@ -35,7 +38,7 @@ async def run(lab):
         [row for delay, by_name in drains.items() for row in _rows(delay, by_name)],
         f"Medians of {lab.rounds}. CPU leaves out the mock provider and the producer.",
         f"Ours: {count:,} requests, --workers {lab.workers}, timed from the first provider call "
-        "until the last row is queryable.",
+        "until the last row is queryable. Two untimed drains warm the broker first.",
         "Peers: two processes, timed from 10% to 90% of their answers, which favours them.",
     )
 
