@@ -17,7 +17,7 @@ from bench.report import describe_machine
 
 TRIALS = (
     *("peers", "latency", "limit", "lanes", "outage", "callbacks", "http"),
-    *("rebuild", "idle", "paths", "state", "queries", "list", "sizing"),
+    *("rebuild", "idle", "paths", "state", "queries", "commands", "list", "sizing"),
 )
 
 
