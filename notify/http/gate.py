@@ -68,13 +68,13 @@ async def _arguments(route: Route, call: Call) -> dict[str, Any]:
     if route.body_model:
         body = await read_body(request, route.max_body)
         if body or route.body_required:
-            arguments["body"] = from_json(route.body_model, body or b"{}")
+            arguments["body"] = _from_json(route.body_model, body or b"{}")
             if route.right.of_a_tenant:
                 call.name_tenant(getattr(arguments["body"], "tenant", None))
     return arguments
 
 
-def from_json(model: Model, body: bytes) -> BaseModel:
+def _from_json(model: Model, body: bytes) -> BaseModel:
     if _ESCAPED_NUL.search(body):
         raise BadInput("invalid_text", f"the body {_NOT_TEXT}")
     return _validated(model.model_validate_json, body)

@@ -2,7 +2,6 @@
 
 from http import HTTPStatus
 
-import msgspec
 import structlog
 from aiohttp import web
 from pydantic import BaseModel
@@ -13,7 +12,6 @@ from schemas.errors import BadInput, NotifyError
 
 log = structlog.get_logger()
 PROBLEM_JSON = "application/problem+json"
-_encode = msgspec.json.Encoder().encode
 _STATUSES = {"invalid_json": 400, "idempotency_conflict": 409, "too_large": 413}
 
 
@@ -56,14 +54,6 @@ def as_problem(error: Exception, route: str) -> Problem:
             return Problem(status, HTTPStatus(status).name.lower(), error.reason, allow)
     log.error("http.failed", route=route, cause=describe_bug(error))
     return Problem(500, "internal_error", "A fault in Notify. It has been logged.")
-
-
-def json_response(
-    body: object, status: int = 200, headers: dict[str, str] | None = None
-) -> web.Response:
-    return web.Response(
-        body=_encode(body), status=status, headers=headers, content_type="application/json"
-    )
 
 
 def model_response(

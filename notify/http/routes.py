@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 
 from notify.access import Right
-from notify.console.routes import CONSOLE_ROUTES
+from notify.console import files, listings, overview
 from notify.http import (
     callbacks,
     data_plans,
@@ -34,7 +34,9 @@ API_ROUTES = Routes(
         *pauses.routes,
         *repairs.routes,
         *data_plans.routes,
-        *CONSOLE_ROUTES,
+        *files.routes,
+        *overview.routes,
+        *listings.routes,
     ]
 )
 # Every role serves these.
