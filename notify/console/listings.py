@@ -1,16 +1,14 @@
 """The console's lists of rejections, of mailing lists and of captured messages."""
 
 import asyncio
-from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from pydantic import BaseModel, Field
 
 from notify.access import Right
 from notify.console.captures import Captured, capture_files, newest_captures
 from notify.http.call import Call
-from notify.http.cursors import read_cursor, write_cursor
+from notify.http.cursors import page_of, read_cursor
 from notify.http.route import Routes
 from projections.dashboard import ListPosition, RejectionPosition, recent_lists, rejections
 from schemas.api import Input, Paging
@@ -74,7 +72,7 @@ async def list_lists(call: Call, query: Paging) -> ListPage:
     """The tenant's lists, newest first."""
     after = read_cursor(query.cursor, ListPosition)
     rows = await recent_lists(call.database, call.tenant, after, query.limit + 1)
-    return ListPage.model_validate(_page(rows, query.limit, ListPosition._fields))
+    return ListPage.model_validate(page_of(rows, query.limit, ListPosition._fields))
 
 
 # Not for viewers: a capture does not say its category, so a sensitive one cannot be held back.
@@ -91,9 +89,4 @@ async def list_captures(call: Call, query: CaptureQuery) -> Captures:
 async def _rejections(call: Call, tenant: str | None, query: Paging) -> RejectionPage:
     after = read_cursor(query.cursor, RejectionPosition)
     rows = await rejections(call.api.databases.of(tenant), tenant, after, query.limit + 1)
-    return RejectionPage.model_validate(_page(rows, query.limit, RejectionPosition._fields))
-
-
-def _page(rows: list[dict[str, Any]], limit: int, order: Sequence[str]) -> dict[str, Any]:
-    last = tuple(rows[limit - 1][column] for column in order) if len(rows) > limit else None
-    return {"items": rows[:limit], "next": last and write_cursor(last)}
+    return RejectionPage.model_validate(page_of(rows, query.limit, RejectionPosition._fields))

@@ -1,6 +1,7 @@
 """Where a page ended, as text that a caller hands back."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,6 +10,12 @@ from schemas.decoding import is_storable
 from schemas.errors import BadInput
 
 PositionT = TypeVar("PositionT", bound=tuple[Any, ...])
+
+
+def page_of(rows: list[dict[str, Any]], limit: int, order: Sequence[str]) -> dict[str, Any]:
+    """`items` and `next`. A row beyond the limit is what shows that another page follows."""
+    last = tuple(rows[limit - 1][column] for column in order) if len(rows) > limit else None
+    return {"items": rows[:limit], "next": last and write_cursor(last)}
 
 
 def write_cursor(position: tuple[object, ...]) -> str:

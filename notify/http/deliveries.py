@@ -4,7 +4,7 @@ from aiohttp import web
 
 from notify.access import Right
 from notify.http.call import Call
-from notify.http.cursors import read_cursor, write_cursor
+from notify.http.cursors import page_of, read_cursor
 from notify.http.problems import Problem, model_response
 from notify.http.route import JSON, Routes
 from notify.operations import CancelFilter
@@ -31,10 +31,7 @@ async def list_deliveries(call: Call, query: DeliveryQuery) -> DeliveryPage:
     recipient = query.to and call.operations.recipient(call.tenant, query.channel, query.to).hash
     after = read_cursor(query.cursor, Position)
     rows = await search_deliveries(call.database, call.tenant, query, recipient, after)
-    page, cursor = rows[: query.limit], None
-    if len(rows) > query.limit:
-        cursor = write_cursor(tuple(page[-1][column] for column in Position._fields))
-    return DeliveryPage.model_validate({"items": page, "next": cursor})
+    return DeliveryPage.model_validate(page_of(rows, query.limit, Position._fields))
 
 
 @routes.add("GET", "/v2/deliveries/{id}", Right.VIEW, RateClass.READ)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from notify.access import Right
 from notify.http.call import Call
-from notify.http.cursors import read_cursor, write_cursor
+from notify.http.cursors import page_of, read_cursor
 from notify.http.route import Routes
 from notify.operations import Entry
 from projections.queries import suppressions
@@ -13,7 +13,6 @@ from schemas.api import (
     Changed,
     Lifting,
     NewSuppression,
-    Suppression,
     SuppressionPage,
     SuppressionQuery,
 )
@@ -62,11 +61,8 @@ async def list_suppressions(call: Call, query: SuppressionQuery) -> SuppressionP
     rows = await suppressions(
         call.database, call.tenant, address=address, after=after, limit=query.limit + 1
     )
-    page, cursor = rows[: query.limit], None
-    if len(rows) > query.limit:
-        cursor = write_cursor(tuple(page[-1][column] for column in _Position._fields))
     items = [
-        Suppression(**row, to=row["address"], channel=row["scope"].removeprefix("all") or None)
-        for row in page
+        row | {"to": row["address"], "channel": row["scope"].removeprefix("all") or None}
+        for row in rows
     ]
-    return SuppressionPage(items=items, next=cursor)
+    return SuppressionPage.model_validate(page_of(items, query.limit, _Position._fields))
