@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from agents.setup import Setup
 from agents.token_store import StoreError, TokenStore
@@ -19,7 +19,6 @@ from streams.reader import Reader
 _TIMEOUT = 4
 _EVERY = 2.0
 _PROVIDER_EVERY = 30.0
-_SMTP_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 _UNCHECKED = "not checked yet"
 Endpoint = tuple[str, int]
 
@@ -34,7 +33,7 @@ def endpoint_of(provider: Provider[Any]) -> Endpoint | None:
     """Only what the configuration names: never an address that came with a message."""
     settings = provider.settings
     if settings.type == "smtp":
-        return settings.host, settings.port or _SMTP_PORTS[settings.tls]
+        return cast(Endpoint, settings.endpoint)
     target = locate(getattr(settings, "base_url", None) or "")
     return (target.origin.host, target.origin.port) if target else None
 

@@ -37,8 +37,8 @@ async def find_delivery(databases: Iterable[Database], notification_id: str) -> 
     return None
 
 
-async def rejections_by_key(database: Database, tenant: str | None, key: str) -> list[Found]:
-    return await database.fetch(QUERIES["rejections_by_key"], {"tenant": tenant, "key": key})
+async def rejections_by_key(database: Database, tenant: str | None, *keys: str) -> list[Found]:
+    return await database.fetch(QUERIES["rejections_by_key"], {"tenant": tenant, "keys": [*keys]})
 
 
 async def suppressions(

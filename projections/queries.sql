@@ -17,10 +17,10 @@ FROM unnest(%(tenants)s::text[], %(providers)s::text[], %(ids)s::text[])
 JOIN delivery USING (tenant, provider, provider_message_id);
 
 -- name: rejections_by_key
--- Requests with this key that were turned away, newest first.
+-- The latest requests with these keys that were turned away.
 SELECT * FROM rejection
-WHERE idempotency_key = %(key)s AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
-ORDER BY rejected_at DESC LIMIT 100;
+WHERE idempotency_key = ANY(%(keys)s::text[]) AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
+ORDER BY rejected_at DESC LIMIT 20;
 
 -- name: suppressions
 -- One page of a tenant's suppressions that are in force, by address.

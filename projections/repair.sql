@@ -30,12 +30,6 @@ SELECT accepted_at, snapshot, duplicates, list_id, list_line,
        ) AS timeline
 FROM newest;
 
--- name: rejections_by_keys
--- The latest requests with these keys that were turned away.
-SELECT * FROM rejection
-WHERE idempotency_key = ANY(%(keys)s::text[]) AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
-ORDER BY rejected_at DESC LIMIT 20;
-
 -- name: recent_rejections_by_id
 -- A rejection's answer carries an id that no column holds, so only the latest are searched.
 SELECT * FROM (SELECT * FROM rejection ORDER BY rejected_at DESC LIMIT 50000) AS recent

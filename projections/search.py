@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from delivery.state import FINAL
 from projections.database import Database
 from providers.untrusted import without_number
 from schemas.api import Delivery, DeliveryQuery
 from schemas.vocabulary import Status
 
-_OPEN = {Status.PENDING, Status.SENDING, Status.FAILED, Status.SENT, Status.IN_DOUBT}
 _OUTCOMES = {
     "delivered": {Status.DELIVERED},
-    "failed": set(Status) - _OPEN - {Status.DELIVERED},
-    "open": _OPEN,
+    "failed": FINAL - {Status.DELIVERED},
+    "open": set(Status) - FINAL,
 }
 _CONDITIONS = {
     "tenant": "tenant = %(tenant)s",
@@ -47,8 +47,7 @@ async def search_deliveries(
     after: Position | None,
 ) -> list[dict[str, Any]]:
     """One row more than the limit, if there is another page."""
-    statuses = _statuses(wanted)
-    if statuses == []:
+    if _statuses(wanted) == []:
         return []
     return await database.fetch(*statement(tenant, wanted, recipient_hash, after))
 

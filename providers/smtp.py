@@ -41,6 +41,10 @@ class SmtpSettings(ProviderSettings):
     password: SecretStr | None = None
     helo_name: str | None = Field(default=None, pattern=_HOST_NAME)
 
+    @property
+    def endpoint(self) -> tuple[str, int]:
+        return self.host, self.port or _PORTS[self.tls]
+
 
 class _Transaction:
     """One message's conversation. It remembers how far it got, which decides what silence means."""
@@ -142,9 +146,10 @@ class Smtp(Provider[SmtpSettings]):
 
     def _new_connection(self) -> SMTP:
         settings = self.settings
+        host, port = settings.endpoint
         return SMTP(
-            hostname=settings.host,
-            port=settings.port or _PORTS[settings.tls],
+            hostname=host,
+            port=port,
             use_tls=settings.tls == "implicit",
             start_tls=settings.tls == "starttls",
             tls_context=None if settings.tls == "none" else client_context(settings.ca_file),

@@ -16,7 +16,7 @@ from notify.repair.outlook import outlook
 from notify.repair.wording import WAITS, sentence, verdict, when
 from projections.database import Database, Databases, DatabaseUnavailable
 from projections.fold import decode_snapshot
-from projections.queries import Found, pauses
+from projections.queries import Found, pauses, rejections_by_key
 from projections.repair_queries import REPAIR_QUERIES
 from providers.untrusted import without_number
 from schemas.decoding import is_storable
@@ -137,7 +137,7 @@ async def _rejections(
     database: Database, wanted: dict[str, Any], stories: list[Story]
 ) -> list[Refusal]:
     keys = [wanted["key"], *(story.idempotency_key for story in stories)]
-    rows = await database.fetch(REPAIR_QUERIES["rejections_by_keys"], wanted | {"keys": keys})
+    rows = await rejections_by_key(database, wanted["tenant"], *keys)
     told = {(story.tenant, story.idempotency_key) for story in stories}
     rows = [
         row
