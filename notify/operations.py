@@ -1,8 +1,8 @@
 """An operator's commands, as the CLI and the HTTP API both give them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from delivery.addresses import channels_of, likely_channel, normalise
 from delivery.consent import later_expiry
@@ -115,10 +115,9 @@ class Operations:
         # A misspelt name would pause nothing, and say that it had.
         if switch.tenant:
             self.require_tenant(switch.tenant)
-        names = {n for t, n in self._client.setup.providers if switch.tenant in (None, t)}
-        if switch.provider and switch.provider not in names:
-            cause = f"is not in the configuration{suggestion(switch.provider, names)}"
-            raise BadInput("unknown_provider", cause, "provider")
+        if switch.provider:
+            names = {n for t, n in self._client.setup.providers if switch.tenant in (None, t)}
+            require_configured("provider", switch.provider, names)
         command = SetSwitch(**new_order(self._actor), switch=switch, paused=True, reason=reason)
         return await self._client.order(command, log.Paused)
 
@@ -143,9 +142,7 @@ class Operations:
             recipient=wanted.to and self.recipient(wanted.tenant, wanted.channel, wanted.to).hash,
             key_prefix=wanted.key_prefix,
         )
-        await self._client.order(AddCancelRule(**order, rule=rule), log.CancelRuleAdded)
-        sweeps = [Sweep(**order, rule=rule, partition=n) for n in range(config.kafka.partitions)]
-        results = await self._client.order_all(rule.id, sweeps, log.CancelSwept)
+        results = await enforce(self._client, order, rule)
         return {
             "command_id": rule.id,
             "cancelled": sum(result.cancelled for result in results),
@@ -153,7 +150,18 @@ class Operations:
         }
 
     def require_tenant(self, tenant: str) -> None:
-        tenants = self._policy.config.tenants
-        if tenant not in tenants:
-            cause = f"is not in the configuration{suggestion(tenant, tenants)}"
-            raise BadInput("unknown_tenant", cause, "tenant")
+        require_configured("tenant", tenant, self._policy.config.tenants)
+
+
+def require_configured(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        cause = f"is not in the configuration{suggestion(name, known)}"
+        raise BadInput(f"unknown_{kind}", cause, kind)
+
+
+async def enforce(client: Client, order: dict[str, Any], rule: CancelRule) -> list[log.CancelSwept]:
+    """A partition answers only once it knows the rule, and has logged all from before."""
+    await client.order(AddCancelRule(**order, rule=rule), log.CancelRuleAdded)
+    partitions = range(client.setup.config.kafka.partitions)
+    sweeps = [Sweep(**order, rule=rule, partition=n) for n in partitions]
+    return await client.order_all(rule.id, sweeps, log.CancelSwept)

@@ -5,15 +5,15 @@ from typing import Any
 
 from delivery.state import Notification
 from notify.client import Client, new_order
-from notify.operations import Recipient
+from notify.operations import Recipient, enforce
 from notify.repair.projected import projected
 from notify.repair.redrive import CHUNK
 from projections.database import Databases
 from projections.fold import decode_snapshot
 from projections.repair_queries import REPAIR_QUERIES
-from schemas.commands import AddCancelRule, Erase, Sweep
+from schemas.commands import Erase
 from schemas.consent import CancelRule
-from schemas.log import CancelRuleAdded, CancelSwept, EraseAnswered
+from schemas.log import EraseAnswered
 from schemas.vocabulary import Record
 from streams.topics import RAW_RETENTION
 
@@ -39,10 +39,7 @@ async def erase_recipient(
         recipient=recipient.hash,
         erase=True,
     )
-    await client.order(AddCancelRule(**order, rule=rule), CancelRuleAdded)
-    # A partition answers a sweep only once it knows the rule, and has logged all from before.
-    sweeps = [Sweep(**order, rule=rule, partition=n) for n in range(config.kafka.partitions)]
-    await client.order_all(rule.id, sweeps, CancelSwept)
+    await enforce(client, order, rule)
     await projected(config, database)
     rows = await database.fetch(
         REPAIR_QUERIES["content_of_recipient"], {"hash": recipient.hash, "cutoff": rule.cutoff}

@@ -11,13 +11,13 @@ from msgspec.structs import asdict
 from delivery.redrive import redrive_refusal
 from delivery.state import FINAL, Notification
 from notify.client import Client, new_order
+from notify.operations import require_configured
 from projections.database import Database, Databases
 from projections.fold import decode_snapshot
 from projections.repair_queries import REPAIR_QUERIES
 from schemas.commands import Redrive
 from schemas.errors import BadInput
 from schemas.log import RedriveAnswered
-from schemas.validation import suggestion
 from schemas.vocabulary import Channel, Record, Status
 
 CHUNK = 1000
@@ -147,10 +147,8 @@ def _age(run: Run) -> tuple[str, int]:
 
 
 def _check(wanted: RedriveFilter, databases: Databases) -> None:
-    tenants = databases.config.tenants
-    if wanted.tenant and wanted.tenant not in tenants:
-        cause = f"is not in the configuration{suggestion(wanted.tenant, tenants)}"
-        raise BadInput("unknown_tenant", cause, "tenant")
+    if wanted.tenant:
+        require_configured("tenant", wanted.tenant, databases.config.tenants)
     if not FAILURES.issuperset(wanted.statuses):
         raise BadInput("invalid_field", f"must be among {', '.join(sorted(FAILURES))}", "status")
     filters = (wanted.statuses, wanted.error, wanted.provider, wanted.channel, wanted.since)
