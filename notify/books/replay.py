@@ -96,7 +96,10 @@ class Replay:
             return None
         self.followed += 1
         step = self._step(entry, event) if isinstance(event, Event) else Transition(entry, event)
-        return step if self._selection.shows(event, entry) else None
+        if not self._selection.shows(event, entry):
+            return None
+        self.unapplied += step.problem is not None
+        return step
 
     def states(self) -> Iterator[Notification]:
         """Each notification's latest generation, as far as the log has been applied."""
@@ -111,7 +114,6 @@ class Replay:
         try:
             after = evolve(before, event)
         except BrokenHistory as error:
-            self.unapplied += 1
             problem = str(error) if before else "its earlier events are not here"
             return Transition(entry, event, status, None, problem)
         self._recent[after.id] = after

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator
+from datetime import UTC, datetime
 
 from delivery.identity import home_partition, notification_id
 from notify.books.replay import Entry, Selection
 from schemas.config import Config
 from schemas.errors import NotifyError
 from streams.connection import explained
-from streams.reader import Reader
+from streams.reader import Place, Reader
 from streams.topics import Topics
 
 _PARTITION = re.compile(rb"Partition:(\d{1,18})")
+# A generation starts with the millisecond of its acceptance.
+_ACCEPTED_AT = re.compile(rb'"generation":"([0-9a-f]{11})')
 _OFFSET = re.compile(rb"Offset:(\d{1,18})")
 
 
@@ -34,20 +37,47 @@ def from_console(lines: Iterable[bytes], selection: Selection) -> Iterator[Entry
 async def from_kafka(config: Config, selection: Selection) -> AsyncIterator[list[Entry]]:
     """One partition after another, each up to its present end."""
     topic, wanted = Topics(config).log, _the_id(selection)
-    # Events about a notification name it, so the others need no decoding.
-    needle = (wanted or "").encode()
     with explained(config.kafka):
         for partition in _partitions(config.kafka.partitions, selection, wanted):
-            async with Reader(config.kafka, {(topic, partition): None}, wait_ms=10) as reader:
-                end = (await reader.ends())[topic, partition]
+            place = (topic, partition)
+            async with Reader(config.kafka, {place: None}, wait_ms=10) as reader:
+                end = (await reader.ends())[place]
                 if selection.to_offset is not None:
                     end = min(end, selection.to_offset + 1)
-                async for records in reader.until({(topic, partition): end}):
-                    yield [
-                        Entry(record.value, partition, record.offset)
-                        for record in records
-                        if record.value and needle in record.value
-                    ]
+                if selection.since or selection.from_offset:
+                    reader.seek({place: await _start(reader, place, end, selection)})
+                async for entries in _entries(reader, place, end, wanted):
+                    yield entries
+
+
+async def _start(reader: Reader, place: Place, end: int, selection: Selection) -> int:
+    """Where the oldest history that the range continues begins. Nothing earlier bears on it."""
+    beginning, first = (await reader.beginnings())[place], selection.from_offset or 0
+    if selection.since:
+        # A record is written after its event, so none before this offset is in the range.
+        first = max(first, (await reader.offsets_at(selection.since))[place])
+    if first <= beginning:
+        return beginning
+    first, oldest = min(first, end), list[bytes]()
+    reader.seek({place: first})
+    async for entries in _entries(reader, place, end, _the_id(selection)):
+        found = filter(None, (_ACCEPTED_AT.search(entry.value) for entry in entries))
+        oldest = sorted([*oldest, *(match[1] for match in found)])[:1]
+    if not oldest:
+        return first
+    accepted_at = datetime.fromtimestamp(int(oldest[0], 16) / 1000, UTC)
+    return min(first, (await reader.offsets_at(accepted_at))[place])
+
+
+async def _entries(
+    reader: Reader, place: Place, end: int, wanted: str | None
+) -> AsyncIterator[list[Entry]]:
+    # Events about a notification name it, so the others need no decoding.
+    needle = (wanted or "").encode()
+    async for records in reader.until({place: end}):
+        yield [
+            Entry(r.value, r.partition, r.offset) for r in records if r.value and needle in r.value
+        ]
 
 
 def _the_id(selection: Selection) -> str | None:

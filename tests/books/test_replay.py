@@ -1,14 +1,17 @@
 import json
+from datetime import UTC, datetime
 
 import pytest
 from click.testing import CliRunner
 
 from notify.books import replay as replaying
+from notify.books.sources import from_kafka
 from notify.cli import cli
+from notify.configfile import load_config
 from schemas.errors import NotifyError
 from schemas.log import encode_event
 from schemas.outcomes import Failed, Fault, Sent
-from tests.delivery.story import MINUTE, NOON, Story
+from tests.delivery.story import HOUR, MINUTE, NOON, Story
 
 
 @pytest.fixture
@@ -65,6 +68,27 @@ def test_a_range_knows_the_status_from_before_it(replay, log):
 
     assert [(s["offset"], s["before"]) for s in by_offset] == [(4, "sending"), (5, "failed")]
     assert [step["before"] for step in by_time] == ["failed", "pending", "sending", "sending"]
+
+
+async def test_a_range_of_kafka_is_read_from_the_oldest_history_that_it_continues(deployment):
+    await deployment.create(watch=False)
+    start = datetime.now(UTC) - HOUR
+    over, going = (Story(now=start + n * MINUTE, idempotency_key=f"k{n}") for n in range(2))
+    over.attempt(Sent("id"))
+    going.now = since = start + 2 * MINUTE
+    going.attempt(Sent("id"))
+    for event in (*over.events, *going.events):
+        place = {"partition": 0, "timestamp_ms": int(event.at.timestamp() * 1000)}
+        await deployment.produce(encode_event(event), topic="notify.log", **place)
+
+    async def read(**bounds):
+        batches = from_kafka(load_config(deployment.path), replaying.Selection(**bounds))
+        return [entry.value async for entries in batches for entry in entries]
+
+    history = list(map(encode_event, going.events))
+    assert await read(since=since) == await read(from_offset=len(over.events) + 1) == history
+    assert await read(from_offset=1) == [*map(encode_event, over.events), *history]
+    assert await read(since=start + HOUR) == await read(from_offset=100) == []
 
 
 @pytest.mark.parametrize("in_memory", [0, 100])
