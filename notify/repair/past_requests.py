@@ -10,7 +10,6 @@ from agents.environment import describe_bug
 from agents.setup import Setup
 from delivery.admission import admit
 from delivery.answers import claimed_id
-from delivery.policy import Policy
 from delivery.state import Notification
 from notify.repair.projected import projected
 from projections.database import Databases
@@ -21,7 +20,6 @@ from schemas.consent import CancelRule, Recipient, Suppression, Switch
 from schemas.vocabulary import Origin
 from streams.connection import KafkaRecord, explained
 from streams.reader import Reader, places
-from streams.topics import Topics
 
 _CHUNK = 2000
 
@@ -62,8 +60,8 @@ class PastRequests:
         self._current, self._new, self._databases = current, new, databases
         self._erased_until: dict[str | None, datetime] = {}  # By recipient.
 
-    async def since(self, since: datetime) -> AsyncIterator[list[Trial]]:
-        """Each list is a stretch of one partition."""
+    async def since(self, since: datetime, tenant: str | None) -> AsyncIterator[list[Trial]]:
+        """Each list is from a stretch of one partition."""
         config = self._current.config
         starts = dict.fromkeys(places(config.kafka, self._current.topics.request_topics))
         with explained(config.kafka):
@@ -73,7 +71,9 @@ class PastRequests:
                 await self._learn_erasures(since)
                 async for records in reader.until(ends):
                     for first in range(0, len(records), _CHUNK):
-                        yield [self._try(record) for record in records[first : first + _CHUNK]]
+                        tried = (self._try(r, tenant) for r in records[first : first + _CHUNK])
+                        if trials := [trial for trial in tried if trial]:
+                            yield trials
 
     async def skips(self, trials: list[Trial]) -> list[str | None]:
         """For each, why it must be left out. Only what Postgres vouches for is let through."""
@@ -126,20 +126,22 @@ class PastRequests:
                 earlier = self._erased_until.get(rule.recipient, rule.cutoff)
                 self._erased_until[rule.recipient] = max(earlier, rule.cutoff)
 
-    def _try(self, record: KafkaRecord) -> Trial:
+    def _try(self, record: KafkaRecord, tenant: str | None) -> Trial | None:
+        """None if it is another tenant's."""
         at = datetime.fromtimestamp(max(0, record.timestamp) / 1000, UTC)
         origin = Origin(record.topic, record.partition, record.offset)
         usual = self._current.topics.request_topics[record.topic]
 
-        def under(policy: Policy, topics: Topics) -> Accept | Reject:
-            binding = topics.request_topics.get(record.topic, usual)
+        def under(setup: Setup) -> Accept | Reject:
+            binding = setup.topics.request_topics.get(record.topic, usual)
             try:
-                return admit(record.value, origin, at, binding, policy, at)
+                return admit(record.value, origin, at, binding, setup.policy, at)
             except Exception as error:  # As intake would answer it.
                 cause = f"A fault in Notify ({describe_bug(error)})."
                 return Reject(origin, "internal_error", cause)
 
-        return Trial(at, *(under(s.policy, s.topics) for s in (self._current, self._new)))
+        before = under(self._current)
+        return Trial(at, before, under(self._new)) if tenant in (None, before.tenant) else None
 
 
 def _origin(verdict: Accept | Reject) -> Origin:

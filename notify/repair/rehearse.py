@@ -71,10 +71,7 @@ async def rehearse(
     report = Rehearsal(current.policy.version, new.policy.version, since)
     groups: dict[tuple[str | None, str, str], Group] = {}
     skipped: Counter[str] = Counter()
-    async for read in past.since(since):
-        trials = [trial for trial in read if tenant in (None, trial.before.tenant)]
-        if not trials:
-            continue
+    async for trials in past.since(since, tenant):
         consent = await past.suppressions(trials)
         for trial, skip in zip(trials, await past.skips(trials), strict=True):
             if skip:
