@@ -12,7 +12,10 @@ import msgspec
 from delivery.identity import home_partition
 from schemas.vocabulary import Record
 
+# The pragmas suit long rows that are written and dropped in bulk. They must precede any table.
 SCHEMA = """
+PRAGMA page_size=16384;
+PRAGMA secure_delete=OFF;
 CREATE TABLE paper (id, source, place, position, value);
 CREATE TABLE stored (partition, id, source, place, value);
 CREATE INDEX stored_by_partition ON stored (partition);
