@@ -100,7 +100,7 @@ async def _deployment(lab, size):
     with patch.dict(os.environ, NOTIFY_JWT_PUBLIC_KEY=str(folder / "jwt.pub")):
         async with running_service(lab, acme) as service:
             await _make_past(service, size)
-            yield service, await _names(service, folder)
+            yield service, await _names(service, folder, size)
 
 
 def _write_files(folder):
@@ -132,13 +132,14 @@ async def _make_past(service, size):
     await service.sql("VACUUM ANALYZE")  # As autovacuum would have, along the way.
 
 
-async def _names(service, folder):
+async def _names(service, folder, size):
     config, changed = load_config(service.path), folder / "changed.yaml"
     changed.write_text(service.path.read_text().replace("hi@example.com", "hello@example.com"))
     subscription = Subscription("acme", "news", "email", "grace@example.com")
     link = Links(config.hash_key.get_secret_value()).unsubscribe_url("", subscription)
     claims = {"tenant": "acme", "roles": ["superadmin"]}
-    keys = {"id": "n0", "dead_id": "bad1", "waiting_id": "later2", "rejected_id": "wrong0"}
+    newest = f"n{size - 1}"  # A search from the beginning would find an early one at once.
+    keys = {"id": newest, "dead_id": "bad1", "waiting_id": "later2", "rejected_id": "wrong0"}
     return {name: notification_id("acme", key) for name, key in keys.items()} | {
         "members": folder / "listed.csv",
         "strangers": folder / "stranger.csv",
