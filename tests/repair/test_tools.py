@@ -232,6 +232,9 @@ async def test_erasure_reaches_every_copy_and_rehearsal_obeys_it(deployment, ope
     report = await rehearse(tools.setup, changed, tools.databases, started)
 
     assert (report.rehearsed, report.differing) == (4, 3)
+    assert report == await rehearse(tools.setup, changed, tools.databases, started, tenant="acme")
+    others = await rehearse(tools.setup, changed, tools.databases, started, tenant="globex")
+    assert (others.rehearsed, others.skipped) == (0, {})
     assert report.skipped == {"content_gone": 6, "repeated_key": 1}
     assert {(group.kind, group.change): group.count for group in report.groups} == {
         ("content", "sms body of template hello"): 2,
