@@ -1,10 +1,18 @@
-PYTHON ?= python3
+# The first of these that pyproject.toml allows, unless PYTHON names another.
+PYTHONS := python3 python3.14 python3.13 python3.12 python3.11
+SUITS := import ensurepip, sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))
+FOUND = $(shell for p in $(or $(PYTHON),$(PYTHONS)); do \
+	$$p -c '$(SUITS)' 2>/dev/null && echo $$p && break; done)
+VENV = $(or $(FOUND),$(error Notify needs Python 3.11 to 3.14 with its venv module (on Debian, \
+	python3-venv). Tried: $(or $(PYTHON),$(PYTHONS)). Install one, or give PYTHON=/path/to/python)) -m venv
+
 BIN := .venv/bin
+RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
 .PHONY: bench demo test chaos lint install lock
 
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	$(BIN)/notify demo
 
 test: $(INSTALLED)
@@ -19,7 +27,7 @@ bench: $(INSTALLED) bench/.venv/installed
 	$(BIN)/python -m bench $(or $(TRIALS),peers)
 
 bench/.venv/installed: bench/requirements.txt
-	$(PYTHON) -m venv bench/.venv
+	$(VENV) bench/.venv
 	bench/.venv/bin/pip install --quiet --requirement $<
 	touch $@
 
@@ -31,10 +39,17 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml requirements.lock
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[local,dev]'
+$(BIN)/pip:
+	$(VENV) --clear .venv
+
+# The demo does not wait for the tests' tools.
+$(RUNNABLE): pyproject.toml requirements.lock | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[local]'
 	touch $@
+
+$(INSTALLED): pyproject.toml requirements.lock | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[local,dev]'
+	touch $@ $(RUNNABLE)
 
 # Needs uv. The lock holds names and versions only, so it installs from any index.
 lock:

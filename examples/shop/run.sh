@@ -5,7 +5,7 @@ cd "$(dirname "$0")"
 export PORT=${PORT:-8081}
 
 servers=$(notify stack up --dir .notify)
-trap 'kill "${service:-}" 2>/dev/null; wait; notify stack down --dir .notify' EXIT
+trap 'kill "${service:-}" 2>/dev/null || true; wait; notify stack down --dir .notify' EXIT
 address() { python3 -c "import json, sys; print(json.load(sys.stdin)['$1'])" <<<"$servers"; }
 KAFKA=$(address kafka) POSTGRES=$(address postgres) REDIS=$(address redis)
 export KAFKA POSTGRES REDIS

@@ -1,6 +1,5 @@
 """`notify demo` and `notify dev`."""
 
-import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,22 +9,15 @@ from notify.cli.common import run_async
 from notify.cli.stack import directory_option
 
 
-def _stop_as_on_ctrl_c() -> None:
-    """Being terminated, or losing the terminal, must stop the servers too."""
-    # A script's background job starts with SIGINT ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *frame: signal.raise_signal(signal.SIGINT))
-
-
 @click.command()
 def demo() -> None:
     """Send a mixed batch through a local stack, and show what became of each message."""
     from tempfile import TemporaryDirectory
 
     from notify.local.site import local_stack
+    from notify.stack import stop_as_on_ctrl_c
 
-    _stop_as_on_ctrl_c()
+    stop_as_on_ctrl_c()
     click.echo("Starting Kafka, Postgres and Redis", err=True)
     with (
         TemporaryDirectory(prefix="notify-demo-") as folder,
@@ -43,8 +35,9 @@ def demo() -> None:
 def dev(directory: Path, port: int, no_samples: bool) -> None:
     """Run the service on a local stack, capturing messages instead of sending them."""
     from notify.local.site import local_stack
+    from notify.stack import stop_as_on_ctrl_c
 
-    _stop_as_on_ctrl_c()
+    stop_as_on_ctrl_c()
     click.echo(f"Starting Kafka, Postgres and Redis in {directory}", err=True)
     with suppress(KeyboardInterrupt), local_stack(directory) as endpoints:
         from notify.local.dev import run_dev

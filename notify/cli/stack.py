@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 from pathlib import Path
 
 import click
@@ -31,10 +30,9 @@ def stack() -> None:
 @directory_option
 def up(directory: Path) -> None:
     """Start the servers, detached, and print their addresses as JSON."""
-    from notify.stack import Stack
+    from notify.stack import Stack, stop_as_on_ctrl_c
 
-    # Being terminated halfway must clean up just as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stop_as_on_ctrl_c()
     click.echo(f"Starting Kafka, Postgres and Redis in {directory}", err=True)
     found = Stack(directory).up()
     click.echo(json.dumps({"kafka": found.kafka, "postgres": found.postgres, "redis": found.redis}))

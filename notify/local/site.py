@@ -1,7 +1,6 @@
 """A local stack, a configuration for it, and the service running on both."""
 
 import asyncio
-import os
 import secrets
 import socket
 import sys
@@ -14,9 +13,13 @@ import aiohttp
 import yaml
 
 from notify.stack import Endpoints, Stack, running_bootstrap
+from notify.stack.files import write_private
+from notify.stack.interrupts import uninterrupted
+from notify.stack.process import kill_family
 from schemas.errors import NotifyError
 
-_START_TIMEOUT = 90
+_LOOPBACK = "http://127.0.0.1:"
+_START_TIMEOUT, _STOP_TIMEOUT = 90, 10
 
 
 @contextmanager
@@ -28,7 +31,8 @@ def local_stack(directory: Path) -> Iterator[Endpoints]:
         yield stack.up()
     finally:
         if not was_running:
-            stack.down()
+            with uninterrupted():
+                stack.down()
 
 
 def free_port() -> int:
@@ -37,14 +41,16 @@ def free_port() -> int:
 
 
 def write_config(path: Path, endpoints: Endpoints, port: int, settings: dict[str, Any]) -> None:
-    """`settings` stand, other than where the servers are."""
+    """`settings` stand, other than where the servers are. If they say that, the file is left."""
     document = {"hash_key": secrets.token_urlsafe(32), "state_dir": "./state", **settings}
-    document["domain"] = f"http://127.0.0.1:{port}"
-    document["kafka"] = {"partitions": 4, **document.get("kafka", {}), "bootstrap": endpoints.kafka}
+    if (document.get("domain") or _LOOPBACK).startswith(_LOOPBACK):
+        document["domain"] = f"{_LOOPBACK}{port}"
+    kafka, pools = document.get("kafka") or {}, document.get("dbpools") or {}
+    document["kafka"] = {"partitions": 4, **kafka, "bootstrap": endpoints.kafka}
     document["redis"] = {"url": endpoints.redis}
-    document["dbpools"] = {"main": endpoints.postgres}
-    with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        yaml.safe_dump(document, file, sort_keys=False)
+    document["dbpools"] = {**pools, "main": endpoints.postgres}
+    if document != settings:
+        write_private(path, yaml.safe_dump(document, sort_keys=False))
 
 
 @asynccontextmanager
@@ -63,9 +69,18 @@ async def running_service(
         await _until_ready(process, port, log)
         yield process
     finally:
-        with suppress(ProcessLookupError):
+        await _stop(process)
+
+
+async def _stop(process: asyncio.subprocess.Process) -> None:
+    """By force after a while, or on another Ctrl-C: left alone, it would wait long for Kafka."""
+    try:
+        with suppress(ProcessLookupError, TimeoutError):
             process.terminate()
-        await process.wait()
+            await asyncio.wait_for(process.wait(), _STOP_TIMEOUT)
+    finally:
+        if process.returncode is None:
+            kill_family(process.pid)
 
 
 async def _until_ready(process: asyncio.subprocess.Process, port: int, log: Path) -> None:

@@ -4,12 +4,14 @@ from importlib.util import find_spec
 
 from schemas.errors import NotifyError
 
-if not (find_spec("psutil") and find_spec("rattler")):
+if not all(map(find_spec, ("aiosmtpd", "psutil", "rattler"))):
     raise NotifyError(
         "The local stack and Kafka's tools need the `local` extra, which is not installed.",
-        "Install it: pip install 'notify-stream[local]'",
+        "In Notify's source folder, run: pip install '.[local]' "
+        "(or pipx install --force '.[local]')",
     )
 
+from notify.stack.interrupts import stop_as_on_ctrl_c
 from notify.stack.kafka_security import KafkaSecurity
 from notify.stack.kafka_tools import kafka_tool_command, names_a_broker
 from notify.stack.server import Server
@@ -23,4 +25,5 @@ __all__ = [
     "kafka_tool_command",
     "names_a_broker",
     "running_bootstrap",
+    "stop_as_on_ctrl_c",
 ]

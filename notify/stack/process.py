@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from notify.stack.files import write_private
+from notify.stack.interrupts import uninterrupted
 
 POLL_SECONDS = 0.02
 KILL_SECONDS = 10
@@ -44,18 +45,23 @@ class RecordedProcess:
                 process.send_signal(number)
 
     def kill(self) -> None:
-        if not (process := self.find()):
-            return
-        family = [process]
-        with suppress(psutil.NoSuchProcess):
-            process.suspend()  # Or it could fork a child that we miss.
-            family += process.children(recursive=True)
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-        wait_until(lambda: not any(map(_lives, family)), KILL_SECONDS)
+        if process := self.find():
+            kill_family(process.pid)
         if self._child:
             self._child.poll()
+
+
+@uninterrupted()
+def kill_family(pid: int) -> None:
+    family = []
+    with suppress(psutil.NoSuchProcess):
+        family.append(parent := psutil.Process(pid))
+        parent.suspend()  # Or it could fork a child that we miss.
+        family += parent.children(recursive=True)
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    wait_until(lambda: not any(map(_lives, family)), KILL_SECONDS)
 
 
 def wait_until(condition: Callable[[], bool], seconds: float) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from notify.stack.files import make_empty
+from notify.stack.interrupts import uninterrupted
 from notify.stack.process import RecordedProcess, wait_until
 from schemas.errors import NotifyError
 
@@ -84,6 +85,7 @@ class Server(ABC):
             (draft / "data").rename(self.directory / "data")
             shutil.rmtree(draft)
 
+    @uninterrupted()  # A server that runs and is not yet recorded could never be found.
     def launch(self) -> None:
         self._process.remember(self._spawn_server())
 
@@ -138,5 +140,10 @@ def stop_all(servers: list[Server]) -> None:
             server.ask_to_stop()
         wait_until(lambda: not any(server.running for server in servers), STOP_SECONDS)
     finally:
-        for server in servers:
-            server.kill()
+        kill_all(servers)
+
+
+@uninterrupted()
+def kill_all(servers: list[Server]) -> None:
+    for server in servers:
+        server.kill()

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from notify.stack.files import locked
+from notify.stack.interrupts import uninterrupted
 from notify.stack.kafka import Kafka
 from notify.stack.kafka_security import KafkaSecurity
 from notify.stack.layout import Layout
 from notify.stack.postgres import Postgres
 from notify.stack.process import wait_until
 from notify.stack.redis import Redis
-from notify.stack.server import START_SECONDS, Server, stop_all, wait_until_ready
+from notify.stack.server import START_SECONDS, Server, kill_all, stop_all, wait_until_ready
 from schemas.errors import NotifyError
 
 
@@ -44,8 +45,7 @@ class Stack:
             try:
                 self._start()
             except BaseException:
-                for server in self.servers.values():
-                    server.kill()
+                kill_all(list(self.servers.values()))
                 raise
         return Endpoints(
             kafka=self._layout.bootstrap(),
@@ -93,7 +93,7 @@ class Stack:
             self._layout.save(self.directory)
         for server in stopped:
             server.install()
-        with ThreadPoolExecutor() as pool:
+        with uninterrupted(), ThreadPoolExecutor() as pool:
             list(pool.map(Server.prepare, stopped))
         # On this thread, so that nothing can be launched after Ctrl-C has cleaned up.
         for server in stopped:
