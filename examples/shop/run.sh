@@ -11,6 +11,7 @@ KAFKA=$(address kafka) POSTGRES=$(address postgres) REDIS=$(address redis)
 export KAFKA POSTGRES REDIS
 
 notify -f notify.yaml template check
+notify -f notify.yaml template preview login_code --locale fr --data '{"code": "1234"}'
 notify -f notify.yaml migrate >/dev/null
 notify -f notify.yaml run -p "$PORT" >service.log &
 service=$!

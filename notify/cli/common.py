@@ -1,6 +1,7 @@
 """Options and output that commands share."""
 
 import getpass
+import os
 import re
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from schemas.errors import NotifyError
+
 if TYPE_CHECKING:
     from agents.setup import Setup
     from notify.client import Client
 
 T = TypeVar("T")
-DEFAULT_CONFIG = Path(".notify.yaml")
+DEFAULT_CONFIG, DEFAULT_DIRECTORY = Path(".notify.yaml"), Path(".notify")
 CHANNELS = click.Choice(["email", "sms", "whatsapp", "push", "chat", "webhook"])
 PRIORITIES = click.Choice(["critical", "normal", "bulk"])
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -52,6 +55,9 @@ def load_setup(config: Path) -> "Setup":
     from agents.setup import build_setup
     from notify.configfile import load_config
 
+    of_dev = DEFAULT_DIRECTORY / "notify.yaml"
+    if config == DEFAULT_CONFIG and not config.exists() and os.path.exists(of_dev):
+        raise NotifyError(f"There is no {config} here.", f"To use `notify dev`, add -f {of_dev}")
     return build_setup(load_config(config))
 
 

@@ -12,20 +12,15 @@ from notify.cli.stack import directory_option
 @click.command()
 def demo() -> None:
     """Send a mixed batch through a local stack, and show what became of each message."""
-    from tempfile import TemporaryDirectory
-
-    from notify.local.site import local_stack
+    from notify.local.site import local_stack, scratch_directory
     from notify.stack import stop_as_on_ctrl_c
 
     stop_as_on_ctrl_c()
     click.echo("Starting Kafka, Postgres and Redis", err=True)
-    with (
-        TemporaryDirectory(prefix="notify-demo-") as folder,
-        local_stack(Path(folder)) as endpoints,
-    ):
+    with scratch_directory() as folder, local_stack(folder) as endpoints:
         from notify.local.demo import run_demo
 
-        run_async(run_demo(Path(folder), endpoints))
+        run_async(run_demo(folder, endpoints))
 
 
 @click.command()
@@ -34,10 +29,11 @@ def demo() -> None:
 @click.option("--no-samples", is_flag=True, help="Send no made-up traffic for the console to show.")
 def dev(directory: Path, port: int, no_samples: bool) -> None:
     """Run the service on a local stack, capturing messages instead of sending them."""
-    from notify.local.site import local_stack
+    from notify.local.site import local_stack, require_free
     from notify.stack import stop_as_on_ctrl_c
 
     stop_as_on_ctrl_c()
+    require_free(port)
     click.echo(f"Starting Kafka, Postgres and Redis in {directory}", err=True)
     with suppress(KeyboardInterrupt), local_stack(directory) as endpoints:
         from notify.local.dev import run_dev

@@ -1,7 +1,11 @@
 """Setting the service up, and running it."""
 
+import os
 import re
+import stat
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,10 +47,16 @@ def version(as_json: bool) -> None:
 
 @click.command()
 def generate() -> None:
-    """Print a commented configuration, with a new hash key."""
+    """Print a commented configuration, with a new hash key.
+
+    A file that it is redirected to is closed to users outside its group.
+    """
     import secrets
     from importlib.resources import files
 
+    with suppress(OSError):
+        if stat.S_ISREG(mode := os.fstat(output := sys.stdout.fileno()).st_mode):
+            os.fchmod(output, stat.S_IMODE(mode) & ~stat.S_IRWXO)
     example = (files("notify") / "example.yaml").read_text()
     click.echo(example.replace("HASH_KEY", secrets.token_urlsafe(32)), nl=False)
 

@@ -6,10 +6,8 @@ from pathlib import Path
 
 import click
 
-from notify.cli.common import DEFAULT_CONFIG
+from notify.cli.common import DEFAULT_CONFIG, DEFAULT_DIRECTORY
 from schemas.errors import NotifyError
-
-DEFAULT_DIRECTORY = Path(".notify")
 
 directory_option = click.option(
     "--dir",

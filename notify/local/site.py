@@ -1,12 +1,14 @@
 """A local stack, a configuration for it, and the service running on both."""
 
 import asyncio
+import os
 import secrets
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import aiohttp
@@ -38,6 +40,26 @@ def local_stack(directory: Path) -> Iterator[Endpoints]:
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as server:
         return int(server.getsockname()[1])
+
+
+def require_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise NotifyError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}.",
+            "Stop what is using it, or choose another with -p.",
+        ) from None
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    folder = TemporaryDirectory(prefix="notify-demo-")
+    try:
+        yield Path(folder.name)
+    finally:
+        with uninterrupted():
+            folder.cleanup()
 
 
 def write_config(path: Path, endpoints: Endpoints, port: int, settings: dict[str, Any]) -> None:
@@ -87,11 +109,12 @@ async def _until_ready(process: asyncio.subprocess.Process, port: int, log: Path
     with suppress(TimeoutError):
         async with asyncio.timeout(_START_TIMEOUT), aiohttp.ClientSession() as session:
             while process.returncode is None:
-                with suppress(aiohttp.ClientError):
-                    async with session.get(f"http://127.0.0.1:{port}/health/ready") as response:
-                        # Whatever else may hold the port is not ours if our process has ended.
-                        if response.ok and "service.started" in log.read_text():
-                            return
+                # Until it says so, whatever holds the port is not ours, and may never answer.
+                if "service.started" in log.read_text():
+                    with suppress(aiohttp.ClientError):
+                        async with session.get(f"{_LOOPBACK}{port}/health/ready") as response:
+                            if response.ok:
+                                return
                 await asyncio.sleep(0.1)
     ending = "\n".join(log.read_text().splitlines()[-5:])
     raise NotifyError(f"The service did not start:\n{ending}", f"Its log is {log}.")
