@@ -40,7 +40,7 @@ lint: $(INSTALLED)
 install: $(INSTALLED)
 
 $(BIN)/pip:
-	$(VENV) --clear .venv
+	$(VENV) .venv
 
 # The demo does not wait for the tests' tools.
 $(RUNNABLE): pyproject.toml requirements.lock | $(BIN)/pip
