@@ -77,6 +77,8 @@ def replay(config: Path, as_of: datetime | None, stdin: bool, as_json: bool, **g
 
     With --stdin, or when there is no configuration, it reads standard input and needs no server.
     """
+    import msgspec
+
     from notify.books.replay import SCHEMA, Replay
     from notify.books.scratch import scratch
     from notify.books.sources import from_console
@@ -88,17 +90,20 @@ def replay(config: Path, as_of: datetime | None, stdin: bool, as_json: bool, **g
             f"There is no {config}, and nothing is piped in.",
             "Name a configuration with -f, or pipe in the output of kafka-console-consumer.",
         )
-    selection = _selection(given, as_of)
+    selection, encode_lines = _selection(given, as_of), msgspec.json.Encoder().encode_lines
     with scratch(SCHEMA) as database:
         replayed = Replay(selection, database)
 
-        def show(entry: "Entry") -> None:
-            if (step := replayed.apply(entry)) and not as_of:
-                print_json(step.as_json()) if as_json else click.echo(plain(_transition(step)))
+        def show(entries: list["Entry"]) -> None:
+            steps = [step for step in map(replayed.apply, entries) if step and not as_of]
+            if as_json:
+                click.echo(encode_lines([step.as_json() for step in steps]), nl=False)
+            else:
+                click.echo("".join([f"{plain(_transition(step))}\n" for step in steps]), nl=False)
 
         if stdin:
             for entry in from_console(sys.stdin.buffer, selection):
-                show(entry)
+                show([entry])
         else:
             run_async(_read_kafka(config, selection, show))
         for state in replayed.states() if as_of else ():
@@ -123,7 +128,9 @@ def _selection(given: dict[str, Any], as_of: datetime | None) -> "Selection":
     return Selection(**given | chosen)
 
 
-async def _read_kafka(path: Path, selection: "Selection", show: Callable[["Entry"], None]) -> None:
+async def _read_kafka(
+    path: Path, selection: "Selection", show: Callable[[list["Entry"]], None]
+) -> None:
     from notify.books.sources import from_kafka
     from notify.configfile import load_config
     from streams.admin import check_topics
@@ -131,8 +138,7 @@ async def _read_kafka(path: Path, selection: "Selection", show: Callable[["Entry
     config = load_config(path)
     await check_topics(config)
     async for entries in from_kafka(config, selection):
-        for entry in entries:
-            show(entry)
+        show(entries)
 
 
 def _transition(step: "Transition") -> str:
@@ -144,7 +150,7 @@ def _transition(step: "Transition") -> str:
     place = "/".join(str(n) for n in (entry.partition, entry.offset) if n is not None)
     change = f"{step.before or 'new'} -> {step.after}" if step.before != step.after else step.after
     words = (
-        f"{step.event.at:%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z",
+        step.event.at.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         place,
         event.get("tenant") or "-",
         event.get("notification_id") or "-",

@@ -168,7 +168,8 @@ def tail(
 
     async def job() -> None:
         shown = 0
-        async with aclosing(follow(setup.config, names or [topics.log], from_beginning)) as values:
+        values = follow(setup.config, names or [topics.log], from_beginning, notification_id)
+        async with aclosing(values):
             async for value in values:
                 if all(only in (None, value.get(name)) for name, only in wanted.items()):
                     print_json(value) if as_json else click.echo(plain(one_line(value)))
