@@ -11,6 +11,8 @@ from schemas.vocabulary import Wait
 # therefore holds only this many slots, and leaves only this many messages in doubt.
 FIRST_WINDOW = 16
 _RECOVERY_WINDOW = 2
+# A wider window is kept only while it is used, for the same reason.
+LASTING_WINDOW = 256
 
 
 class Slots:
@@ -67,7 +69,10 @@ class Circuit(Slots):
         else:
             self._failing.clear()
             self._cooldown = 0.0
-            self.window = min(self._limit, self.window + 1)
+            if self.window < LASTING_WINDOW or 2 * self.in_flight >= self.window:
+                self.window = min(self._limit, self.window + 1)
+            elif self.window > max(LASTING_WINDOW, 4 * self.in_flight):
+                self.window -= 1
 
     def _open(self, now: float) -> None:
         settings = self._settings

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from providers.base import Provider, Site
+from providers.base import Concurrency, Provider, Site
 from providers.forms import FORM_TYPE, encode_form
 from providers.http import BaseUrl, HttpSettings, Result
 from providers.http_client import HttpClient
@@ -18,6 +18,7 @@ JSON_HEADERS = {"content-type": "application/json"}
 
 class ApiSettings(HttpSettings):
     base_url: BaseUrl
+    concurrency: Concurrency = 1024
 
 
 ApiSettingsT = TypeVar("ApiSettingsT", bound=ApiSettings)

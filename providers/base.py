@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import ClassVar, Generic, TypeVar
+from typing import Annotated, ClassVar, Generic, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -17,11 +17,13 @@ from schemas.vocabulary import Channel, Record
 
 _SIGNING_HEADER = re.compile("signature|timestamp|^(webhook|svix)-id$")
 
+Concurrency = Annotated[int, Field(ge=1, le=10_000)]  # Calls at once, per worker.
+
 
 class ProviderSettings(Settings):
     type: str
     timeout: Duration = timedelta(seconds=15)
-    concurrency: int = Field(default=256, ge=1, le=10_000)  # Calls at once, per worker.
+    concurrency: Concurrency = 256
     rate: Windows = None
     receipts: bool | None = None  # Left out: on where we can poll or verify callbacks.
     sender: str | None = Field(default=None, alias="from")

@@ -13,7 +13,7 @@ from aiosmtplib import (
 from pydantic import Field, SecretStr
 
 from providers import untrusted
-from providers.base import Message, Provider, ProviderSettings, Site
+from providers.base import Concurrency, Message, Provider, ProviderSettings, Site
 from providers.mailbox import Parties, configured_sender, parties
 from providers.mime import compose
 from providers.networks import is_loopback
@@ -32,7 +32,7 @@ _NO_SMTPUTF8 = Failed(
 
 
 class SmtpSettings(ProviderSettings):
-    concurrency: int = Field(default=16, ge=1, le=10_000)  # Also the size of the pool.
+    concurrency: Concurrency = 16  # Also the size of the pool.
     host: str = Field(pattern=_HOST_NAME)
     port: int | None = Field(default=None, ge=1, le=65535)
     tls: Literal["starttls", "implicit", "none"] = "starttls"

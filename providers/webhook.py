@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr
 
-from providers.base import Message, Provider, Site
+from providers.base import Concurrency, Message, Provider, Site
 from providers.destinations import Destinations
 from providers.http import Answer, HttpSettings
 from providers.http_status import refusal
@@ -23,7 +23,7 @@ _one_or_many = BeforeValidator(lambda value: value if isinstance(value, list | t
 
 
 class WebhookSettings(HttpSettings):
-    concurrency: int = Field(default=512, ge=1, le=10_000)
+    concurrency: Concurrency = 512
     secret: Annotated[list[SecretStr], Field(min_length=1), _one_or_many]
     allow_networks: Annotated[list[IPvAnyNetwork], _one_or_many] = Field(default_factory=list)
     idempotent: bool = True

@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from delivery.circuit import FIRST_WINDOW, Circuit
+from delivery.circuit import FIRST_WINDOW, LASTING_WINDOW, Circuit
 from schemas.config import Breaker
 from schemas.outcomes import Failed, Fault, Sent, Throttled
 
@@ -64,3 +64,16 @@ def test_concurrency_is_earned_up_to_the_limit_and_a_throttle_takes_it_back():
         circuit.observe(Throttled(timedelta(seconds=60)), "n", 0, 0)
 
     assert (circuit.obstacle(1), circuit.window) == (("throttled", 59), 2)
+
+
+def test_a_wide_window_is_kept_only_while_it_is_used():
+    circuit = Circuit(1024, Breaker())
+
+    def window_after_successes(in_flight):
+        circuit.in_flight = in_flight
+        for number in range(2000):
+            circuit.observe(Sent(), f"n{number}", 0, 0)
+        return circuit.window
+
+    windows = [window_after_successes(in_flight) for in_flight in (10, 600, 300, 10)]
+    assert windows == [LASTING_WINDOW, 1024, 1024, LASTING_WINDOW]
