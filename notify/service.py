@@ -1,6 +1,7 @@
 """`notify run`: the HTTP server, with a process beside it for each worker and the projector."""
 
 import asyncio
+import resource
 import signal
 from contextlib import AsyncExitStack, suppress
 
@@ -29,10 +30,12 @@ from streams.admin import check_topics
 
 log = structlog.get_logger()
 _CHILDREN_PATIENCE = 5
+_MACOS_OPEN_MAX = 10_240  # It has no hard limit, and yet refuses more.
 
 
 async def run_service(launch: Launch) -> None:
     stop = stop_on_signals()
+    _allow_many_connections()
     configure_tracing(launch.labels)
     async with AsyncExitStack() as stack:
         source = ConfigSource(launch)
@@ -53,8 +56,8 @@ async def run_service(launch: Launch) -> None:
         credentials = Credentials(setup, launch.jwt_public_key)
         api = Api(client, databases, credentials, limits, processes, launch.labels)
         probes = Probes(databases, limits.store)
-        for resource in (limits, databases, probes):
-            stack.push_async_callback(resource.close)
+        for opened in (limits, databases, probes):
+            stack.push_async_callback(opened.close)
         await probes.watch(setup)
         report.checks |= {"probes": probes.checks, "config": reloader.checks}
         if "api" in launch.roles:
@@ -82,6 +85,13 @@ async def run_service(launch: Launch) -> None:
         if failure:
             raise failure
     log.info("service.stopped")
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit is 1,024 open files, which one busy provider can use up."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = _MACOS_OPEN_MAX if most == resource.RLIM_INFINITY else most
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, most))
 
 
 def _roles(launch: Launch, setup: Setup) -> dict[str, str]:
