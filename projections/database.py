@@ -26,6 +26,8 @@ def named_queries(file: str) -> dict[str, str]:
 
 
 QUERIES = named_queries("queries.sql")
+REPAIR_QUERIES = named_queries("repair.sql")
+HISTORY_QUERIES = named_queries("history.sql")  # Pruning and rebuilding.
 
 set_json_dumps(msgspec.json.Encoder().encode)
 set_json_loads(msgspec.json.Decoder().decode)

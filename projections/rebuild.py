@@ -12,10 +12,9 @@ from psycopg.sql import SQL
 
 from projections import shadow
 from projections.batch import OFFSET, TARGETS, BatchWriter
-from projections.database import Connection, Database, DatabaseUnavailable
+from projections.database import HISTORY_QUERIES, Connection, Database, DatabaseUnavailable
 from projections.projector import PROJECTOR_LOCK, Projector, stored_offsets
 from projections.pruning import prune_at_once
-from projections.repair_queries import REPAIR_QUERIES
 from projections.schema import pending
 from schemas.config import Config
 from schemas.errors import NotifyError
@@ -174,7 +173,7 @@ class Rebuild:
         [row] = await (await live.execute("SHOW search_path")).fetchall()
         await live.execute(SQL("SET LOCAL search_path = {}").format(shadow.SHADOW))
         await prune_at_once(live, cutoff)
-        await live.execute(REPAIR_QUERIES["drop_deleted_content"])
+        await live.execute(HISTORY_QUERIES["drop_deleted_content"])
         await live.execute("SELECT set_config('search_path', %s, true)", [row["search_path"]])
         tables = {}
         for done, target in enumerate(TARGETS):

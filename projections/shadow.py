@@ -11,8 +11,7 @@ from psycopg.sql import SQL, Identifier
 
 from projections.batch import TARGETS
 from projections.bulk import Target
-from projections.database import Connection
-from projections.repair_queries import REPAIR_QUERIES
+from projections.database import HISTORY_QUERIES, Connection
 from schemas.errors import NotifyError
 from schemas.vocabulary import Record
 
@@ -54,7 +53,7 @@ async def keep_older_rows(
     live: Connection, log: datetime | None, rejected: datetime | None
 ) -> None:
     """The log replaces those that it does cover, and carries on those whose start it has lost."""
-    statement = SQL(REPAIR_QUERIES["keep_older_than_kafka"]).format(shadow=SHADOW)
+    statement = SQL(HISTORY_QUERIES["keep_older_than_kafka"]).format(shadow=SHADOW)
     await live.execute(statement, {"log": log, "rejected": rejected})
 
 

@@ -168,7 +168,6 @@ def erase(
 @json_option
 def rebuild(config: Path, dbpool: str | None, as_json: bool) -> None:
     """Rebuild Postgres from Kafka. The service may run, and queries keep working."""
-    import gc
 
     from notify.configfile import load_config
     from notify.repair import reports
@@ -180,8 +179,6 @@ def rebuild(config: Path, dbpool: str | None, as_json: bool) -> None:
     if dbpool and dbpool not in settings.dbpools:
         raise click.UsageError(f"--dbpool must be one of: {', '.join(settings.dbpools)}.")
     deployment = common.run_async(check_topics(settings))
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)  # Batches make many objects and few cycles.
     for database in Databases(settings):
         if dbpool in (None, database.name):
             job = Rebuild(settings, deployment.id, database, progress_lines())

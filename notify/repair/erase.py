@@ -8,9 +8,8 @@ from notify.client import Client, new_order
 from notify.operations import Recipient, enforce
 from notify.repair.projected import projected
 from notify.repair.redrive import CHUNK
-from projections.database import Databases
+from projections.database import REPAIR_QUERIES, Databases
 from projections.fold import decode_snapshot
-from projections.repair_queries import REPAIR_QUERIES
 from schemas.commands import Erase
 from schemas.consent import CancelRule
 from schemas.log import EraseAnswered

@@ -14,10 +14,9 @@ from delivery.policy import Policy
 from delivery.state import Notification
 from notify.repair.outlook import outlook
 from notify.repair.wording import WAITS, sentence, verdict, when
-from projections.database import Database, Databases, DatabaseUnavailable
+from projections.database import REPAIR_QUERIES, Database, Databases, DatabaseUnavailable
 from projections.fold import decode_snapshot
 from projections.queries import Found, pauses, rejections_by_key
-from projections.repair_queries import REPAIR_QUERIES
 from providers.untrusted import without_number
 from schemas.decoding import is_storable
 from schemas.errors import BadInput

@@ -12,9 +12,8 @@ from delivery.admission import admit
 from delivery.answers import claimed_id
 from delivery.state import Notification
 from notify.repair.projected import projected
-from projections.database import Databases
+from projections.database import REPAIR_QUERIES, Databases
 from projections.fold import decode_snapshot
-from projections.repair_queries import REPAIR_QUERIES
 from schemas.commands import Accept, Reject
 from schemas.consent import CancelRule, Recipient, Suppression, Switch
 from schemas.vocabulary import Origin

@@ -12,9 +12,8 @@ from delivery.redrive import redrive_refusal
 from delivery.state import FINAL, Notification
 from notify.client import Client, new_order
 from notify.operations import require_configured
-from projections.database import Database, Databases
+from projections.database import REPAIR_QUERIES, Database, Databases
 from projections.fold import decode_snapshot
-from projections.repair_queries import REPAIR_QUERIES
 from schemas.commands import Redrive
 from schemas.errors import BadInput
 from schemas.log import RedriveAnswered
