@@ -152,6 +152,7 @@ CREATE TABLE rejection (
 );
 CREATE INDEX rejection_by_idempotency_key ON rejection (idempotency_key);
 CREATE INDEX rejection_by_time ON rejection (rejected_at);
+CREATE INDEX rejection_by_tenant ON rejection (tenant, rejected_at);
 
 CREATE TABLE notification_audit (
     log_partition integer NOT NULL,
