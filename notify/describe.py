@@ -1,5 +1,6 @@
 """One event in a few words. It takes an event's JSON, from the log or from a timeline."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ def details(event: Mapping[str, Any]) -> str:
     if request := event.get("request"):
         return f"{request['channel']} key={request['idempotency_key']}"
     return " ".join(
-        f"{name}={_value(value)}"
+        f"{name}={json.dumps(value) if name == 'metadata' else _value(value)}"
         for name, value in event.items()
         if name not in _ENVELOPE and name not in _UNHELPFUL and value is not None
     )
