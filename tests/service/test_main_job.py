@@ -63,6 +63,8 @@ async def test_a_line_typed_into_kafkas_console_producer_reaches_an_smtp_server(
 
 
 async def test_20000_requests_with_a_tenth_repeated_give_one_call_answer_and_row_each(deployment):
+    # With fewer open files than its calls need, unless it raises the limit.
+    deployment.program = ("sh", "-c", 'ulimit -Sn 100 && exec "$@"', "sh", *deployment.program)
     async with FakeEndpoint() as endpoint:
         await deployment.up({"providers": {"hook": endpoint.settings()}})
         requests = [request(n, f"{endpoint.url}/in", data={"n": n}) for n in range(20_000)]

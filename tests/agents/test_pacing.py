@@ -1,0 +1,59 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from agents import pacing
+from agents.pacing import Pacing
+
+
+class Partition:
+    hurried = False
+
+    def committed(self, *, at_once=False):
+        self.hurried |= at_once
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(pacing, "time", clock)
+    return clock
+
+
+def after_a_round(pace, intents):
+    partition = Partition()
+    pace.committed(partition)
+    pace.round_ended(intents)
+    return partition
+
+
+def test_intents_wait_for_company_only_while_a_flood_lasts(clock):
+    pace = Pacing()
+    assert after_a_round(pace, 1).hurried
+
+    waiting = [after_a_round(pace, 100), after_a_round(pace, 1)]
+    assert not any(partition.hurried for partition in waiting)
+
+    clock.now += 1
+    assert after_a_round(pace, 1).hurried
+    assert all(partition.hurried for partition in waiting)
+
+
+def test_an_urgent_round_commits_at_once_in_a_flood(clock):
+    pace = Pacing()
+    pace.hurry()
+
+    assert [after_a_round(pace, 100).hurried for _ in range(2)] == [True, False]
+
+
+@pytest.mark.parametrize("more_comes", [False, True])
+async def test_a_burst_commits_as_soon_as_nothing_follows_it(clock, more_comes):
+    pace, more = Pacing(), asyncio.Event()
+    partition = after_a_round(pace, 100)
+    if more_comes:
+        more.set()
+
+    await pace.out_of_work(more)
+
+    assert partition.hurried is not more_comes
