@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pydantic import SecretStr
 from standardwebhooks import Webhook
 
-from delivery.signals import consent_command
+from delivery.signals import consent_commands
 from notify.testing.contract_receipts import verified
 from notify.testing.rig import CALLBACK_URL, building
 from providers.base import BadCallback, NotYet
@@ -176,8 +176,9 @@ def check(adapter, callback, signed=True):
     for item in news:
         if isinstance(item, Receipt):
             assert_storable(ApplyReceipt(None, "acme", "main", item, Evidence.RECEIPT))
-        elif command := consent_command(item, "acme", "main", callback.received_at, POLICY):
-            assert_storable(command)
+        else:
+            for command in consent_commands(item, "acme", "main", callback.received_at, POLICY):
+                assert_storable(command)
     return news
 
 
