@@ -68,6 +68,11 @@ def _find_header(lines: list[str], channel: str | None) -> tuple[str, int, list[
         if any(_ADDRESS.fullmatch(cell.strip()) for cell in splits[delimiter]):
             first_address = index if first_address is None else first_address
         elif address := _address_column(names, channel):
+            if first_address is not None:
+                cause = (
+                    f"line {first_address + 1} has an address, above the header on line {index + 1}"
+                )
+                raise BadInput("invalid_csv", f"{cause}; move or delete one of them")
             _refuse_repeats(names, index + 1)
             return delimiter, index + 1, ["to" if name == address else name for name in names]
     for index, line in enumerate(lines):

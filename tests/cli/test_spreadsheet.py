@@ -1,3 +1,5 @@
+import io
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -34,6 +36,13 @@ def test_a_bare_list_of_addresses_needs_no_header(tmp_path):
     rows = read(tmp_path, "+14155550123\n'+14155550124\n", "sms")
 
     assert [row.cells["to"] for row in rows] == ["+14155550123", "+14155550124"]
+
+
+def test_addresses_above_a_header_are_not_passed_over():
+    sorted_export = io.BytesIO(b"ada@example.com\nbo@example.com\nemail\nzoe@example.com\n")
+
+    with pytest.raises(BadInput, match="line 1 has an address, above the header on line 3"):
+        list(read_rows(sorted_export, "email"))
 
 
 def test_no_address_of_a_bare_list_is_skipped_as_a_title(tmp_path):
