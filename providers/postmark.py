@@ -24,7 +24,7 @@ _FAULTS = {
     "100": Fault.PROVIDER,  # Maintenance.
     "405": Fault.PROVIDER,  # No credit.
     "412": Fault.PROVIDER,  # The account awaits approval.
-    "406": Fault.OPT_OUT,  # Inactive. It does not say whether for a bounce or for a complaint.
+    "406": Fault.DECLINED,  # Inactive. It does not say whether for a bounce or for a complaint.
 }
 _UNVERIFIED_SENDER = ("400", "401")
 _NO_SUCH_MESSAGE = 701

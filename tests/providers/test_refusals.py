@@ -15,7 +15,7 @@ CASES = {
         (Refuse(429, "TooManyRequestsException", "Daily message quota exceeded"), "provider"),
     ],
     "mailgun": [(Refuse(401), "provider"), (Refuse(413), "message")],
-    "postmark": [(Refuse(422, 406), "opt_out"), (Refuse(200, 405), "provider")],
+    "postmark": [(Refuse(422, 406), "declined"), (Refuse(200, 405), "provider")],
     "resend": [
         (Refuse(429, "daily_quota_exceeded"), "provider"),
         (Refuse(409, "concurrent_idempotent_requests"), "unknown"),

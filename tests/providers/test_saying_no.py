@@ -52,7 +52,7 @@ def test_a_bounce_suppresses_only_the_spelling_that_bounced():
         ("twilio", Refuse(400, 21610), True),
         ("twilio", Refuse(400, 63033), False),
         ("meta", Refuse(400, 131050), False),
-        ("postmark", Refuse(422, 406), True),
+        ("postmark", Refuse(422, 406), False),
     ],
 )
 async def test_a_no_at_the_call_ends_a_cascade(build, name, refusal, suppresses):
