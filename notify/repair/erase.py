@@ -12,6 +12,7 @@ from projections.database import REPAIR_QUERIES, Databases
 from projections.fold import decode_snapshot
 from schemas.commands import Erase
 from schemas.consent import CancelRule
+from schemas.errors import NotifyError
 from schemas.log import EraseAnswered
 from schemas.vocabulary import Record
 from streams.topics import RAW_RETENTION
@@ -63,7 +64,11 @@ async def erase_notifications(
         return [decode_snapshot(row["snapshot"]) for row in rows]
 
     # Items go before their digest, or they would leave it and be sent in another.
-    items = sorted({item for state in await look_up(ids) for item in state.items})
+    try:
+        items = sorted({item for state in await look_up(ids) for item in state.items})
+    except NotifyError:
+        await _erase(client, order, list(ids), tenant)  # Stop them, though Postgres is away.
+        raise
     erased = await _erase(client, order, items, tenant)
     erased += await _erase(client, order, sorted(set(ids).difference(items)), tenant)
     # Only now, since an erased item can join no digest.
