@@ -89,9 +89,9 @@ async def run_service(launch: Launch) -> None:
 
 def _allow_many_connections() -> None:
     """The usual soft limit is 1,024 open files, which one busy provider can use up."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft = _MACOS_OPEN_MAX if most == resource.RLIM_INFINITY else most
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, most))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = max(soft, _MACOS_OPEN_MAX) if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
 def _roles(launch: Launch, setup: Setup) -> dict[str, str]:
