@@ -8,7 +8,7 @@
 # Keep it secret, and keep it: a deployment refuses to start under another key.
 hash_key: "HASH_KEY"
 
-# A disposable cache of the tables.
+# A cache of the tables. It also holds calls' outcomes while Kafka is away.
 state_dir: ./state
 
 kafka:
