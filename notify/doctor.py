@@ -6,7 +6,7 @@ import stat
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
@@ -15,6 +15,7 @@ from agents.setup import Setup
 from notify.probes import Endpoint, endpoint_of, reach, trouble_with
 from projections.database import Database, Databases
 from projections.schema import pending
+from providers.base import Provider
 from schemas.config import Config
 from schemas.errors import NotifyError
 from schemas.vocabulary import PHONE_CHANNELS, Record
@@ -167,7 +168,7 @@ async def _providers(setup: Setup) -> Findings:
         elif provider.capabilities.receipts and not setup.config.domain:
             remedy = "Set `domain` to the public URL of this service."
             yield Finding("warning", subject, "awaits receipts, but has no URL to call", remedy)
-        elif provider.channels & PHONE_CHANNELS and not setup.config.domain:
+        elif _takes_replies(provider) and not setup.config.domain:
             remedy = "Set `domain`, and have the provider send replies to its callback URL."
             yield Finding("warning", subject, "cannot hear STOP", remedy)
     troubles = await asyncio.gather(*(trouble_with(reach(endpoint)) for endpoint in users))
@@ -178,3 +179,7 @@ async def _providers(setup: Setup) -> Findings:
                 yield Finding("error", subject, f"{host}:{port}: {trouble}", remedy)
             else:
                 yield Finding("ok", subject, f"{host}:{port} takes connections")
+
+
+def _takes_replies(provider: Provider[Any]) -> bool:
+    return bool(provider.channels & PHONE_CHANNELS) and getattr(provider.settings, "replies", True)

@@ -185,7 +185,8 @@ def _account_for(replayed: "Replay", selection: "Selection", stdin: bool) -> Non
         click.echo(f"Records passed over, as not events: {replayed.skipped:,}", err=True)
     if replayed.unapplied:
         click.echo(f"Events that follow no history read here: {replayed.unapplied:,}", err=True)
-    if (selection.notification_id or selection.key) and not replayed.followed:
+    from_the_start = selection.since is None and selection.from_offset is None
+    if (selection.notification_id or selection.key) and from_the_start and not replayed.followed:
         raise NotifyError(
             "The log has no such notification, in this range.",
             "It may be rejected, or not yet read: see `notify tail --rejected --from-beginning`.",
