@@ -76,7 +76,6 @@ def assemble(name: str, parts: dict[str, Part], context: Context) -> list[Accept
         category=summary.category,
         priority=summary.priority,
         timezone=summary.timezone,
-        expires_at=min(filter(None, ends), default=None),
         **_words(ordered),
     )
     try:
@@ -86,7 +85,10 @@ def assemble(name: str, parts: dict[str, Part], context: Context) -> list[Accept
         digest_id, error = notification_id(tenant, name), Error(bad.code, bad.message)
         return [ReportDigest(item, digest_id, 1, Status.DEAD, error) for item in items]
     markup = accept.content.markup or all(part.content.markup for part in ordered)
-    return [replace(accept, items=tuple(items), content=replace(accept.content, markup=markup))]
+    # Only an item's own expiry. Under any other, its items would leave it and regroup for ever.
+    own = replace(accept.request, expires_at=min(filter(None, ends), default=None))
+    content = replace(accept.content, markup=markup)
+    return [replace(accept, request=own, items=tuple(items), content=content)]
 
 
 def reports(digest: Notification, verdict: events.Verdict) -> list[ReportDigest]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from delivery import digests
 from delivery.identity import notification_id
 from delivery.templates import Templates
-from schemas.commands import ClaimItem, JoinDigest, ReportDigest
+from schemas.commands import ClaimItem, JoinDigest, Part, ReportDigest
 from schemas.vocabulary import Status
 from tests.delivery.story import Story, admitted, policy_with
 from tests.harness import request
@@ -57,3 +57,13 @@ def test_items_share_a_digest_only_if_one_message_can_speak_for_them(change, tog
     )
 
     assert (first == second) is together
+
+
+def test_a_ttl_that_its_items_never_had_does_not_expire_a_digest():
+    item = admitted(request("k", digest="news", category="news"), policy_with())
+    later = Story(policy_with(tenant={"categories": {"news": {"ttl": "1s"}}}))
+    parts = {item.notification_id: Part(item.request, item.content)}
+
+    [digest] = digests.assemble("digest:1", parts, later.context)
+
+    assert digest.request.expires_at is None
