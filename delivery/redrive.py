@@ -29,7 +29,9 @@ def redrive(decision: Decision, command: Redrive) -> str | None:
 def redrive_refusal(state: Notification, now: datetime, *, may_have_arrived: bool) -> str | None:
     expires_at = state.request.expires_at
     uncertain = state.status is Status.UNKNOWN_TIMEOUT or any(
-        call.outstanding or call.fate is Fate.OPEN or not ARRIVALS.isdisjoint(call.receipts)
+        call.outstanding
+        or call.fate in (Fate.OPEN, Fate.ACCEPTED_IN_PART)
+        or not ARRIVALS.isdisjoint(call.receipts)
         for call in state.calls
     )
     refusals = {

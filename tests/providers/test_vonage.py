@@ -3,6 +3,7 @@ import hashlib
 import pytest
 from vonage_sms import SmsMessage
 
+from delivery.redrive import redrive_refusal
 from notify.testing import CALLBACK_URL, SignedCallback
 from notify.testing.rig import BODY
 from providers.base import BadCallback
@@ -35,8 +36,10 @@ async def test_a_long_text_is_delivered_only_whole(rig, provider, parts, status,
     if early:
         story.receipt(reference, "delivered")
     story.end(reference, outcome)
+    refusal = redrive_refusal(story.state, story.now, may_have_arrived=False)
     story.receipt(reference, "delivered")
 
+    assert status == "delivered" or refusal == "may_have_arrived"
     assert (story.status, story.state.step, len(story.answers)) == (status, 0, 1)
     assert status == "delivered" or story.state.error.code == "partly_sent"
 
