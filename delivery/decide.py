@@ -21,9 +21,6 @@ from schemas.vocabulary import Error, Status, Wait
 START_WINDOW = timedelta(seconds=3)
 _REPORTING_TIME = timedelta(seconds=2)
 _PARTLY_SENT = Error("partly_sent", "The provider took only some parts of it.")
-_SAID_NO = gates.Stop(
-    Status.SUPPRESSED, Error("opt_out", "The recipient opted out at the provider.")
-)
 
 
 def accept(
@@ -80,9 +77,7 @@ def pass_gates(decision: Decision) -> bool:
     state = decision.state
     if state.ready_at is None:
         return False
-    # Late news of an older call can put it back in line after the person has said no.
-    said_no = state.calls and any(call.opted_out for call in state.calls)
-    match _SAID_NO if said_no else gates.check(state, decision.context):
+    match gates.check(state, decision.context):
         case None:
             return True
         case gates.Hold(reason, until):

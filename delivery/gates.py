@@ -27,6 +27,7 @@ class Hold(NamedTuple):
 
 _DEAD = frozenset({SuppressionReason.HARD_BOUNCE, SuppressionReason.DEAD_ENDPOINT})
 ERASED = Stop(Status.CANCELLED, Error("erased", "Its content was erased before it was sent."))
+_OPTED_OUT = Stop(Status.SUPPRESSED, Error("opt_out", "The recipient opted out at the provider."))
 _EXPIRED = Stop(Status.EXPIRED, Error("expired", "It could not be sent before it expired."))
 
 
@@ -35,6 +36,9 @@ def check(state: Notification, context: Context) -> Stop | Hold | None:
     if stop := withdrawn(state, context):
         return stop
     request = state.request
+    for call in state.calls:
+        if call.opted_out:  # Late news of an older call can put it back in line all the same.
+            return _OPTED_OUT
     if state.step and (stop := _said_no_earlier(state, context)):
         return stop
     row = context.consent.recipient(request.recipient)
@@ -45,8 +49,8 @@ def check(state: Notification, context: Context) -> Stop | Hold | None:
     if allowed is not None and request.country not in allowed:
         cause = f"{request.country} is not among the tenant's allowed_countries."
         return Stop(Status.SUPPRESSED, Error("country_not_allowed", cause), may_fall_back=True)
-    category = tenant.categories.get(request.category) if request.category else None
-    hours = (category and category.quiet_hours) or tenant.quiet_hours
+    hours = context.policy.category(state.tenant, request.category).quiet_hours
+    hours = hours or tenant.quiet_hours
     if (
         hours is not None
         and isinstance(hours, QuietHours)
@@ -79,10 +83,6 @@ def mandatory(policy: Policy, tenant: str, category: str) -> bool:
 
 def _said_no_earlier(state: Notification, context: Context) -> Stop | None:
     """An opt-out ends a cascade, even if it comes after the next step has begun."""
-    if any(call.opted_out for call in state.calls):
-        return Stop(
-            Status.SUPPRESSED, Error("opt_out", "The recipient opted out of an earlier step.")
-        )
     for step in state.steps[: state.step]:
         row = context.consent.recipient(step.recipient)
         if row and (stop := _suppressed(row, step, context)) and not stop.may_fall_back:
