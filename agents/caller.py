@@ -28,11 +28,13 @@ from delivery.state import Notification
 from providers.base import Message
 from schemas.commands import EndCall
 from schemas.content import Content
-from schemas.outcomes import Failed, NotSent, Outcome, Sent, Unknown
+from schemas.outcomes import Failed, NotSent, Outcome, Sent, Throttled, Unknown
 from schemas.vocabulary import Priority
 from streams.partition import Durable, Partition
 
 _LONGEST_TOKEN_WAIT = 1.0
+# The gates are asked for a batch, and a process can freeze before it has begun every call.
+_CHECK_HOLDS_FOR = 0.5
 
 
 @dataclass(slots=True, eq=False)
@@ -124,19 +126,24 @@ class Caller:
                 await asyncio.sleep(max(min(waits), 0.001))
 
     def _start(self, intents: list[Intent]) -> None:
+        start_by = time.monotonic() + _CHECK_HOLDS_FOR
         context, create_task = self._environment.context(), asyncio.get_running_loop().create_task
         for intent in intents:
             if reason := self._objection(intent, context):
                 self._give_up([intent], reason)
             else:
-                self._calls[intent] = create_task(self._call(intent))
+                self._calls[intent] = create_task(self._call(intent, start_by))
 
     def _give_up(self, intents: list[Intent], reason: str) -> None:
         self._ended += [(intent, NotSent(reason), 0.0, 0.0) for intent in intents]
         self._any_ended.set()
 
-    async def _call(self, intent: Intent) -> None:
+    async def _call(self, intent: Intent, start_by: float) -> None:
         state, started_at = intent.state, time.monotonic()
+        if started_at > start_by:
+            del self._calls[intent]
+            self._give_up([intent], "too_late_to_start")
+            return
         outcome: Outcome
         try:
             message = Message(
@@ -171,14 +178,13 @@ class Caller:
         return None
 
     def _report(self, ended: list[Ended]) -> None:
-        """Each step is taken for all before the next, which is a fifth faster than one by one."""
         context, deliver = self._environment.context(), self._router.deliver
+        for intent, outcome, _, _ in ended:
+            deliver(EndCall(intent.state.id, intent.state.calls[-1].reference, outcome), context)
         for intent, outcome, started_at, ended_at in ended:
             intent.slot.circuit.observe(outcome, intent.state.id, started_at, ended_at)
             self.free(intent.slot)
             self._take_note(intent, outcome, context)
-        for intent, outcome, _, _ in ended:
-            deliver(EndCall(intent.state.id, intent.state.calls[-1].reference, outcome), context)
         record_calls(
             (intent.state, intent.slot.outlet.name, outcome, ended_at - started_at)
             for intent, outcome, started_at, ended_at in ended
@@ -197,7 +203,7 @@ class Caller:
                 outcome.fault, intent.content, state.calls[-1], context
             ):
                 self._router.deliver(suppress, context)
-        elif intent.cap and not isinstance(outcome, Unknown):
+        elif intent.cap and isinstance(outcome, Throttled | NotSent):
             self._caps.give_back(intent.partition, intent.cap, context.now)
             self._limiter.deny(cap_key(state.tenant), 0)
             self._backlog.signal(cap_key(state.tenant))

@@ -211,8 +211,8 @@ class Dispatcher:
                 self._caller.free(pick.slot)
                 if granted:
                     self._backlog.put_back(pick.line, pick.state.id)
-        if ask.cap and partition.ready:
-            self._caps.spend(partition, ask.cap, grant.count, len(started), context.now)
+        if ask.cap and (counting := group[0].line.partition).ready:
+            self._caps.spend(counting, ask.cap, grant.count, len(started), context.now)
         if grant.limited_by == BY_CAP:
             self._caps.reached(flow.tenant, context.now)
         if grant.count:
