@@ -5,7 +5,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from agents.environment import Environment
-from agents.lifecycle import Lifecycle, first_time, take_cancelled
+from agents.lifecycle import Lifecycle
+from agents.markers import first_time, take_cancelled
 from agents.tables import NOTES, NOTIFICATIONS
 from delivery import decide, gates
 from delivery.decision import Context

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
+from agents.acceptance import Acceptance
 from agents.cancels import Cancels
 from agents.digests import Digests
 from agents.environment import Environment
-from agents.lifecycle import Lifecycle, first_time
+from agents.lifecycle import Lifecycle
 from agents.lists import Lists
+from agents.markers import first_time
+from agents.receipts import Receipts
 from agents.repairs import Repairs
 from agents.router import home_of
 from agents.tables import CONSENT, NOTIFICATIONS
@@ -46,6 +49,8 @@ class Commands:
     ) -> None:
         self._environment, self._lifecycle, self._cancels = environment, lifecycle, cancels
         self._digests, self._lists = digests, lists
+        self._acceptance = Acceptance(environment, lifecycle)
+        self._receipts = Receipts(environment, lifecycle)
         self._repairs = Repairs(environment, lifecycle)
 
     def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[Durable]:
@@ -58,15 +63,15 @@ class Commands:
         lifecycle = self._lifecycle
         match command:
             case Accept():
-                lifecycle.accept(partition, command, context)
+                self._acceptance.accept(partition, command, context)
             case EndCall():
                 state = partition[NOTIFICATIONS].get(command.notification_id)
                 reference, outcome = command.reference, command.outcome
                 lifecycle.step(partition, state, context, decide.end_call, reference, outcome)
             case ApplyReceipt():
-                lifecycle.receipt(partition, command, context)
+                self._receipts.apply(partition, command, context)
             case Reject():
-                lifecycle.reject(partition, command, context)
+                self._acceptance.reject(partition, command, context)
             case Cancel():
                 self._cancels.cancel(partition, command, context)
             case Sweep():

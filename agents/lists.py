@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agents.environment import Environment, describe_bug
-from agents.lifecycle import first_time
+from agents.markers import first_time
 from agents.router import Router
 from agents.tables import LISTS, NOTES
 from delivery.decision import Context

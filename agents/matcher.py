@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from agents.environment import Environment
 from agents.lifecycle import Lifecycle
+from agents.receipts import Receipts
 from agents.router import Router
 from agents.tables import MATCHING, NOTES
 from delivery.decision import Context
@@ -39,7 +40,8 @@ class Matcher:
     def __init__(
         self, environment: Environment, lifecycle: Lifecycle, router: Router, databases: Databases
     ) -> None:
-        self._environment, self._lifecycle, self._router = environment, lifecycle, router
+        self._environment, self._router = environment, router
+        self._receipts = Receipts(environment, lifecycle)
         self._databases = databases
 
     async def tick(self) -> None:
@@ -56,7 +58,7 @@ class Matcher:
             if not isinstance(note, UnmatchedReceipt):
                 continue
             if note.until <= context.now:
-                self._lifecycle.log_unmatched(partition, note.command, context)
+                self._receipts.log_unmatched(partition, note.command, context)
                 notes.put(key, None)
             else:
                 wait = min(max((context.now - note.since) / 2, _SHORTEST_WAIT), _LONGEST_WAIT)

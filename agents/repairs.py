@@ -1,7 +1,8 @@
 """An operator's redrive or erasure of one notification."""
 
 from agents.environment import Environment
-from agents.lifecycle import Lifecycle, erase_on_arrival, first_time
+from agents.lifecycle import Lifecycle
+from agents.markers import erase_on_arrival, first_time
 from agents.tables import NOTIFICATIONS
 from delivery import decide
 from delivery.decision import Context

@@ -13,7 +13,8 @@ from agents import digests, timers
 from agents.cancels import Cancels
 from agents.commands import Commands
 from agents.environment import Environment
-from agents.lifecycle import Lifecycle, content_of, take_cancelled
+from agents.lifecycle import Lifecycle, content_of
+from agents.markers import take_cancelled
 from agents.tables import NOTES, NOTIFICATIONS
 from delivery import decide
 from delivery.decision import Context

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from agents import digests
+from agents.acceptance import Acceptance
 from agents.lifecycle import Lifecycle
 from agents.tables import NOTES, NOTIFICATIONS, OUTBOX
 from schemas.commands import Accept
@@ -33,7 +34,7 @@ class Notes(Rows):
         super().put(key, row)
 
 
-class Partition(Lifecycle):
+class Partition(Lifecycle, Acceptance):
     """One stands for them all: what passes between them is repeated, delayed and reordered."""
 
     def __init__(self, clock, judge, context, commit):
@@ -41,6 +42,7 @@ class Partition(Lifecycle):
         self._tables = {NOTIFICATIONS.name: Rows(), OUTBOX.name: Rows()}
         self._tables[NOTES.name] = Notes(self.send, self._opened)
         self._digests = digests.Digests(None, self)
+        self._lifecycle = self
 
     def __getitem__(self, table):
         return self._tables[table.name]
@@ -71,7 +73,7 @@ class Partition(Lifecycle):
         if digest and digest.closes_at <= self._clock.now:
             digests._close(self, key, digest, self._context())
 
-    def _stage(self, partition, before, decision):
+    def stage(self, partition, before, decision):
         self._commit(decision)
 
     def _refuse_member(self, partition, list_id, command, context, error):

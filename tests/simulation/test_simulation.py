@@ -112,9 +112,9 @@ def no_category_is_optional(category):
 
 
 def an_opt_out_binds_every_category(suppressed):
-    return lambda tenant, request, context: (
-        suppressed(tenant, request, context)
-        or suppressed(tenant, replace(request, category="news"), context)
+    return lambda row, request, context: (
+        suppressed(row, request, context)
+        or suppressed(row, replace(request, category="news"), context)
     )
 
 
