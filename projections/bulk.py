@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from psycopg.sql import SQL, Identifier
 
-from projections.database import Connection
+from projections.database import QUERIES, Connection
 
 Row = Sequence[Any]
 _REPLACE = SQL("{0} = excluded.{0}")
@@ -66,6 +66,7 @@ class BulkWriter:
     async def prepare(self, *targets: Target) -> None:
         # A table that is filling quickly has no statistics yet, and would be scanned whole.
         await self._connection.execute("SET enable_seqscan = off; SET jit = off")
+        await self._connection.execute(QUERIES["compress_quickly"])
         for target in targets:
             table, staging = Identifier(target.name), Identifier(f"staged_{target.name}")
             cursor = await self._connection.execute(SQL("SELECT * FROM {} LIMIT 0").format(table))

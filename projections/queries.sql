@@ -41,6 +41,11 @@ SELECT tenant, channel, provider, reason, paused_at FROM pause ORDER BY paused_a
 DELETE FROM delivery WHERE id = ANY(%(ids)s::text[])
 RETURNING snapshot, duplicates, updated_at, timeline;
 
+-- name: compress_quickly
+-- Large content is compressed with lz4, where the server has it. Its default is far slower.
+SELECT set_config(name, 'lz4', false) FROM pg_settings
+WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals);
+
 -- name: overdue_timers
 -- Timers that should have fired by now, counted no further than is worth an alert.
 SELECT count(*) FROM (
