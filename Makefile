@@ -10,20 +10,20 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
-.PHONY: bench demo test chaos lint install lock
+.PHONY: bench demo test chaos lint install compiled lock
 
 demo: $(RUNNABLE)
 	$(BIN)/notify demo
 
-test: $(INSTALLED)
+test: compiled
 	$(BIN)/pytest
 
 # SEEDS="1 2 3" repeats runs, and SCENARIOS=crashes narrows them. By default: one random seed.
-chaos: $(INSTALLED)
+chaos: compiled
 	SEEDS="$(SEEDS)" SCENARIOS="$(SCENARIOS)" $(BIN)/pytest --quiet --exitfirst tests/chaos/suite.py
 
 # TRIALS="latency idle" runs others, and TRIALS=all every one: see `python -m bench --help`.
-bench: $(INSTALLED) bench/.venv/installed
+bench: compiled bench/.venv/installed
 	$(BIN)/python -m bench $(or $(TRIALS),peers)
 
 bench/.venv/installed: bench/requirements.txt
@@ -38,6 +38,10 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
+
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile afresh.
+compiled: $(INSTALLED)
+	$(BIN)/python -m compileall -q schemas delivery providers streams projections agents notify
 
 $(BIN)/pip:
 	$(VENV) .venv
