@@ -71,7 +71,9 @@ class Worker:
         self._unreported = Unreported(environment, router, directory)
         backlog = self._backlog = Backlog()
         digests = Digests(environment, lifecycle)
-        lists = Lists(environment, router, processor.spawn, lambda: backlog.just_behind)
+        lists = Lists(
+            environment, router, processor.spawn, lambda: self._dispatcher.intake_should_wait()
+        )
         cancels = Cancels(environment, lifecycle, processor.spawn)
         commands = Commands(environment, lifecycle, cancels, digests, lists)
         router.apply = commands.apply
