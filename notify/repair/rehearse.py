@@ -1,5 +1,6 @@
 """Running past requests through another configuration. Nothing is sent or published."""
 
+from bisect import insort
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -86,11 +87,12 @@ async def rehearse(
                 name = (trial.before.tenant, difference.kind, difference.change)
                 group = groups.setdefault(name, Group(*name, 0, []))
                 group.count += 1
-                if len(group.examples) < _EXAMPLES:
-                    group.examples.append(_example(trial, difference))
+                _keep_example(group.examples, trial, difference)
         progress(report.rehearsed + skipped.total())
     report.skipped = dict(skipped)
-    report.groups = sorted(groups.values(), key=lambda g: (-g.count, g.kind, g.change))
+    report.groups = sorted(
+        groups.values(), key=lambda g: (-g.count, g.kind, g.change, g.tenant or "")
+    )
     return report
 
 
@@ -98,6 +100,14 @@ def _segments(verdict: Accept | Reject) -> int:
     if isinstance(verdict, Accept) and verdict.request.channel is Channel.SMS:
         return sms_segments(verdict.content.body or "").segments
     return 0
+
+
+def _keep_example(examples: list[Example], trial: Trial, difference: Difference) -> None:
+    """The first by id, so that the report is the same in whatever order partitions are read."""
+    last = (examples[-1].notification_id or "") if len(examples) == _EXAMPLES else None
+    if last is None or (trial.notification_id or "") < last:
+        insort(examples, _example(trial, difference), key=lambda kept: kept.notification_id or "")
+        del examples[_EXAMPLES:]
 
 
 def _example(trial: Trial, difference: Difference) -> Example:
