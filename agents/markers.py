@@ -35,18 +35,14 @@ def erase_on_arrival(partition: Partition, command: Erase, context: Context) -> 
 def take_cancelled(partition: Partition, command_id: str) -> int:
     """How many the command has ended here. A gate often gets to them before the sweep does."""
     key = _count_key(gates.cancellation(command_id))
-    note = partition[NOTES].get(key)
-    if not isinstance(note, CancelCount):
-        return 0
-    partition[NOTES].put(key, None)
-    return note.count
+    if count := _count(partition, key):
+        partition[NOTES].put(key, None)
+    return count
 
 
 def count_cancelled(partition: Partition, cancellation: Error, now: datetime) -> None:
     key = _count_key(cancellation)
-    note = partition[NOTES].get(key)
-    count = note.count if isinstance(note, CancelCount) else 0
-    partition[NOTES].put(key, CancelCount(now + _SEEN_FOR, count + 1))
+    partition[NOTES].put(key, CancelCount(now + _SEEN_FOR, _count(partition, key) + 1))
 
 
 def erased_already(partition: Partition, command: Accept) -> bool:
@@ -72,6 +68,11 @@ def may_be_forgotten(partition: Partition, command: Accept) -> bool:
         and command.request.requested_at < note.held_until
         and not (command.items or lists.list_of(command.request.origin))
     )
+
+
+def _count(partition: Partition, key: str) -> int:
+    note = partition[NOTES].get(key)
+    return note.count if isinstance(note, CancelCount) else 0
 
 
 def _count_key(cancellation: Error) -> str:
