@@ -1,6 +1,6 @@
 """When intents commit: at once or, in a flood, a little later and many together.
 
-A transaction costs a worker as much as five sends.
+A transaction costs a worker as much as several sends.
 """
 
 import asyncio

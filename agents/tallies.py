@@ -1,4 +1,4 @@
-"""Metrics that every send updates. prometheus_client's own take locks, at 4% of a worker's time."""
+"""Metrics that every send updates. prometheus_client's own take a lock for each update."""
 
 from bisect import bisect_left
 from collections import defaultdict

@@ -50,7 +50,7 @@ async def write(
 
 
 def _batches(producer: Any, pairs: Pairs) -> Iterator[Any]:
-    """Filled through aiokafka's compiled builder, since its wrapper costs three times as much."""
+    """Filled through aiokafka's compiled builder, since its wrapper adds two calls a record."""
     now = int(time.time() * 1000)
     batch, count = producer.create_batch(), 0
     append = batch._builder.append
