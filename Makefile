@@ -41,7 +41,8 @@ install: $(INSTALLED)
 
 # The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile afresh.
 compiled: $(INSTALLED)
-	$(BIN)/python -m compileall -q schemas delivery providers streams projections agents notify
+	$(BIN)/python -m compileall -q schemas delivery providers streams rate_limits configuration \
+		projections agents notify
 
 $(BIN)/pip:
 	$(VENV) .venv

@@ -12,11 +12,9 @@ from typing import Any
 from agents.backlog import Backlog
 from agents.caps import Caps
 from agents.environment import Environment, describe_bug
-from agents.limiter import Limiter
 from agents.outlets import Slot, cap_key
 from agents.router import Router
 from agents.telemetry import record_calls
-from agents.token_store import Ask, Cap
 from delivery import gates
 from delivery.decide import START_WINDOW
 from delivery.decision import Context
@@ -26,6 +24,8 @@ from delivery.redaction import redact_outcome
 from delivery.signals import suppression_for
 from delivery.state import Notification
 from providers.base import Message
+from rate_limits.limiter import Limiter
+from rate_limits.token_store import Ask, Cap
 from schemas.commands import EndCall
 from schemas.content import Content
 from schemas.outcomes import Failed, NotSent, Outcome, Sent, Throttled, Unknown

@@ -5,11 +5,11 @@ from collections import Counter
 from datetime import datetime, timedelta
 
 from agents.environment import Environment
-from agents.limiter import Limiter
 from agents.outlets import cap_key
 from agents.tables import NOTES
-from agents.token_store import Cap, StoreError
 from delivery.local_time import local_day, next_midnight
+from rate_limits.limiter import Limiter
+from rate_limits.token_store import Cap, StoreError
 from schemas.notes import DailyCount
 from streams.partition import Partition
 

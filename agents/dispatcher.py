@@ -10,11 +10,9 @@ from agents.caller import Caller, Intent
 from agents.caps import Caps
 from agents.environment import Environment
 from agents.lifecycle import Lifecycle, content_of
-from agents.limiter import STORE, Limiter
 from agents.outlets import Obstacles, Outlets, Slot
 from agents.pacing import Pacing
 from agents.tables import NOTIFICATIONS
-from agents.token_store import BY_CAP, Ask, Grant
 from delivery import decide
 from delivery.decision import Context
 from delivery.identity import new_reference
@@ -22,6 +20,8 @@ from delivery.limits import leaving_reserve
 from delivery.routing import route_for
 from delivery.schedule import LINE, line_of
 from delivery.state import Notification
+from rate_limits.limiter import STORE, Limiter
+from rate_limits.token_store import BY_CAP, Ask, Grant
 from schemas.content import Content
 from schemas.vocabulary import Priority, Wait
 from streams.partition import Partition

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from agents.consent_view import ConsentView
-from agents.setup import Setup
+from configuration.setup import Setup
 from delivery.decision import Context
 from schemas.answers import Answer, Rejection
 from schemas.log import CommandResult, SideEvent, encode_event

@@ -7,13 +7,13 @@ from datetime import timedelta
 from typing import Any
 
 from agents.environment import Environment
-from agents.limiter import CAPS_UNSEEDED, STORE, Limiter
 from delivery import gates
 from delivery.circuit import Circuit, Slots
 from delivery.limits import Bucket, Carrier, Limits, recipient_bucket, send_limits
 from delivery.routing import candidates
 from delivery.state import Notification
 from providers.base import Provider
+from rate_limits.limiter import CAPS_UNSEEDED, STORE, Limiter
 from schemas.content import Content
 from schemas.vocabulary import PHONE_CHANNELS, Channel, Record, Wait
 

@@ -23,7 +23,6 @@ from agents.environment import Environment
 from agents.errands import Errands
 from agents.intake import Intake
 from agents.lifecycle import Lifecycle
-from agents.limiter import Limiter
 from agents.lists import Lists
 from agents.matcher import Matcher
 from agents.outlets import RULES_CHANGED, Outlets
@@ -31,12 +30,13 @@ from agents.parking import Parking
 from agents.router import Router
 from agents.schema_lines import SchemaLines
 from agents.schema_registry import event_encoder
-from agents.setup import Setup
 from agents.tables import CONSENT, by_changelog
 from agents.timers import Timers
 from agents.unreported import Unreported
+from configuration.setup import Setup
 from delivery.decide import START_WINDOW
 from projections.database import Databases
+from rate_limits.limiter import Limiter
 from schemas.errors import NotifyError
 from schemas.log import InputLost
 from schemas.vocabulary import Priority

@@ -9,15 +9,15 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from agents.setup import build_setup
 from agents.tables import NOTIFICATIONS, OUTBOX
 from bench.kafka import PARTITIONS
 from bench.workload import TENANTS, email, tenant_name
+from configuration.file import load_config
+from configuration.setup import build_setup
 from delivery import decide
 from delivery.admission import admit
 from delivery.decision import Context
 from delivery.identity import home_partition, new_reference, notification_id, outbox_id
-from notify.configfile import load_config
 from schemas.config import RequestTopic
 from schemas.outcomes import Sent
 from schemas.vocabulary import Origin

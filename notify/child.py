@@ -9,8 +9,8 @@ from contextlib import suppress
 import msgspec
 import uvloop
 
-from notify.config_source import ConfigSource
-from notify.launch import Launch
+from configuration.launch import Launch
+from configuration.source import ConfigSource
 from notify.logs import configure_logging
 from notify.reloading import Reloader
 from notify.roles import run_role, stop_on_signals

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
 from agents.router import home_of
-from agents.setup import Setup
+from configuration.setup import Setup
 from delivery.admission import admit
 from delivery.identity import home_partition
 from notify.log_watch import LogWatch

@@ -11,7 +11,7 @@ import aiohttp
 import structlog
 from yarl import URL
 
-from notify.launch import Launch
+from configuration.launch import Launch
 from notify.status import Check, Report
 
 log = structlog.get_logger()

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from agents.setup import Setup
+from configuration.setup import Setup
 from notify.probes import Endpoint, endpoint_of, reach, trouble_with
 from projections.database import Database, Databases
 from projections.schema import pending

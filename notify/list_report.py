@@ -9,7 +9,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from agents.setup import Setup
+from configuration.setup import Setup
 from notify.spreadsheet import as_text
 from projections.database import Database, Databases
 from projections.lists import ListProgress, MemberResult, list_progress, member_results

@@ -6,12 +6,12 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, NamedTuple, cast
 
-from agents.setup import Setup
-from agents.token_store import StoreError, TokenStore
+from configuration.setup import Setup
 from notify.status import Check
 from projections.database import Database, Databases
 from providers.base import Provider
 from providers.urls import locate
+from rate_limits.token_store import StoreError, TokenStore
 from schemas.errors import NotifyError
 from streams.connection import KAFKA_TROUBLE
 from streams.reader import Reader

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from prometheus_client import Gauge
 
-from agents.setup import Setup
+from configuration.setup import Setup
 from notify.reloading import Reloader
 from notify.status import Check
 from projections.database import Databases

@@ -9,8 +9,8 @@ from contextlib import suppress
 import structlog
 
 from agents.environment import describe_bug
-from agents.setup import Setup
-from notify.config_source import ConfigSource
+from configuration.setup import Setup
+from configuration.source import ConfigSource
 from notify.status import Check
 from projections.database import Databases
 from schemas.config import Config

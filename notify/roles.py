@@ -9,12 +9,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from agents.limiter import open_limiter
-from agents.setup import Setup
+from configuration.setup import Setup
 from notify.memory import settle_memory
 from notify.reloading import Reloader, repool
 from notify.status import Check, Report
 from projections.database import Databases
+from rate_limits.limiter import open_limiter
 from schemas.errors import NotifyError
 from streams.admin import Deployment
 from streams.publisher import Publisher

@@ -7,15 +7,15 @@ from contextlib import AsyncExitStack, suppress
 
 import structlog
 
-from agents.setup import Setup
+from configuration.launch import Launch
+from configuration.setup import Setup
+from configuration.source import ConfigSource
 from notify.client import Client
-from notify.config_source import ConfigSource
 from notify.consul import registered
 from notify.http.call import Api
 from notify.http.credentials import Credentials
 from notify.http.rate_limits import RateLimits
 from notify.http.server import serving
-from notify.launch import Launch
 from notify.memory import settle_memory
 from notify.probes import Probes
 from notify.reloading import Reloader, repool

@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 import structlog
 
-from notify.launch import Launch
+from configuration.launch import Launch
 from notify.status import STARTING, Check, Family, Status
 from schemas.errors import NotifyError
 

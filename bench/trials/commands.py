@@ -18,9 +18,9 @@ from bench.ledger import require
 from bench.report import print_table
 from bench.service import running_service
 from bench.tenants import sendgrid, tenants
+from configuration.file import load_config
 from delivery.identity import notification_id
 from delivery.links import Links, Subscription
-from notify.configfile import load_config
 from notify.migration import migrate_all
 from notify.tokens import mint
 

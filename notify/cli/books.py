@@ -33,8 +33,8 @@ def verify(config: Path, as_json: bool) -> None:
 
     It only reads, and the service may be running. It exits 1 on any discrepancy.
     """
+    from configuration.file import load_config
     from notify.books.verify import verify as balance
-    from notify.configfile import load_config
 
     with _progress() as progress:
         report = run_async(balance(load_config(config), progress))
@@ -131,8 +131,8 @@ def _selection(given: dict[str, Any], as_of: datetime | None) -> "Selection":
 async def _read_kafka(
     path: Path, selection: "Selection", show: Callable[[list["Entry"]], None]
 ) -> None:
+    from configuration.file import load_config
     from notify.books.sources import from_kafka
-    from notify.configfile import load_config
     from streams.admin import check_topics
 
     config = load_config(path)

@@ -13,7 +13,7 @@ import click
 from schemas.errors import NotifyError
 
 if TYPE_CHECKING:
-    from agents.setup import Setup
+    from configuration.setup import Setup
     from notify.client import Client
 
 T = TypeVar("T")
@@ -52,8 +52,8 @@ def run_async(job: Coroutine[Any, Any, T]) -> T:
 
 
 def load_setup(config: Path) -> "Setup":
-    from agents.setup import build_setup
-    from notify.configfile import load_config
+    from configuration.file import load_config
+    from configuration.setup import build_setup
 
     of_dev = DEFAULT_DIRECTORY / "notify.yaml"
     if config == DEFAULT_CONFIG and not config.exists() and os.path.exists(of_dev):

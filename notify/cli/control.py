@@ -24,7 +24,7 @@ from notify.cli.common import (
 from schemas.errors import NotifyError
 
 if TYPE_CHECKING:
-    from agents.setup import Setup
+    from configuration.setup import Setup
     from notify.operations import Operations
     from schemas.consent import Switch
 

@@ -24,7 +24,7 @@ from notify.cli.messages import json_value
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from agents.setup import Setup
+    from configuration.setup import Setup
     from schemas.commands import Member
 
 

@@ -169,7 +169,7 @@ def erase(
 def rebuild(config: Path, dbpool: str | None, as_json: bool) -> None:
     """Rebuild Postgres from Kafka. The service may run, and queries keep working."""
 
-    from notify.configfile import load_config
+    from configuration.file import load_config
     from notify.repair import reports
     from projections.database import Databases
     from projections.rebuild import Rebuild

@@ -11,7 +11,7 @@ import click
 from notify.cli.common import the_id
 
 if TYPE_CHECKING:
-    from agents.setup import Setup
+    from configuration.setup import Setup
 
 
 def moment(context: object, parameter: object, text: str | None) -> datetime | None:

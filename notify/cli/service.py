@@ -131,7 +131,7 @@ def run(config: Path, **options: Any) -> None:
 
     import uvloop
 
-    from notify.launch import Launch
+    from configuration.launch import Launch
     from notify.logs import configure_logging
     from notify.service import run_service
 

@@ -96,7 +96,7 @@ def _bootstrap(config: Path | None, directory: Path | None) -> str:
     if config and directory:
         raise click.UsageError("Give --config or --dir, not both.")
     if config or (not directory and DEFAULT_CONFIG.exists()):
-        from notify.configfile import load_config
+        from configuration.file import load_config
 
         return load_config(config or DEFAULT_CONFIG).kafka.bootstrap
     directory = directory or DEFAULT_DIRECTORY

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from agents.setup import Setup
+from configuration.setup import Setup
 from providers.sandbox import Sandbox
 from schemas.errors import NotifyError
 

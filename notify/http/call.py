@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from agents.setup import Setup
+from configuration.setup import Setup
 from notify.access import Principal
 from notify.client import Client
 from notify.http.credentials import Credentials

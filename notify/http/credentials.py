@@ -4,7 +4,7 @@ import time
 from functools import lru_cache
 from pathlib import Path
 
-from agents.setup import Setup
+from configuration.setup import Setup
 from notify.access import API_KEY_RIGHTS, Principal
 from notify.http.problems import Problem
 from notify.tokens import BadToken, Verifier

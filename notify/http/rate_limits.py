@@ -6,9 +6,9 @@ import time
 
 import structlog
 
-from agents.token_store import Ask, Grant, MemoryStore, RedisStore, StoreError, TokenStore
 from delivery.limits import Bucket
 from notify.http.problems import Problem
+from rate_limits.token_store import Ask, Grant, MemoryStore, RedisStore, StoreError, TokenStore
 from schemas.config import Config
 from schemas.errors import NotifyError
 from schemas.service_config import RateClass

@@ -10,11 +10,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import Histogram
 
+from configuration.launch import Launch
 from notify.http.call import Api
 from notify.http.gate import guarded
 from notify.http.problems import as_problem
 from notify.http.routes import API_ROUTES, MONITORING_ROUTES
-from notify.launch import Launch
 from schemas.errors import NotifyError
 
 # Room for the longest address, percent-encoded, beside a cursor.

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import click
 
-from agents.setup import Setup, build_setup
+from configuration.file import load_config
+from configuration.setup import Setup, build_setup
 from delivery.identity import notification_id
 from notify.cli.common import print_table
 from notify.client import Client
-from notify.configfile import load_config
 from notify.local.mailbox import smtp_server
 from notify.local.site import free_port, running_service, write_config
 from notify.migration import migrate_all

@@ -12,16 +12,16 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import ValidationError
 
-from agents.setup import build_setup
+from configuration.file import load_config
+from configuration.setup import build_setup
+from configuration.yaml_text import read_yaml
 from notify.cli.common import plain
-from notify.configfile import load_config
 from notify.console.captures import Captured
 from notify.local.samples import TENANT, only_sandboxes, trickle
 from notify.local.site import running_service, write_config
 from notify.migration import migrate_all
 from notify.stack import Endpoints
 from notify.tokens import mint
-from notify.yaml_text import read_yaml
 from schemas.config import Config
 from schemas.errors import NotifyError
 

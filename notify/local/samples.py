@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from agents.setup import Setup
+from configuration.file import load_config
+from configuration.setup import Setup
 from notify.client import Client
-from notify.configfile import load_config
 from notify.console.captures import SAMPLE_MARK
 from notify.mailing import member_of_json, submit_list
 from notify.operations import CancelFilter, Entry, Operations

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from agents.environment import describe_bug
-from agents.setup import Setup
+from configuration.setup import Setup
 from delivery.admission import admit
 from delivery.answers import claimed_id
 from delivery.state import Notification

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from agents.setup import Setup
+from configuration.setup import Setup
 from delivery.text import sms_segments
 from notify.repair.differences import Difference, differences, short_diff
 from notify.repair.past_requests import PastRequests, Trial

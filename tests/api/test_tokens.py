@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
+from configuration.file import parse_config
 from notify.cli import cli
-from notify.configfile import parse_config
 from notify.tokens import BadToken, Verifier, mint
 from schemas.errors import NotifyError
 from schemas.service_config import Jwt

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 import pytest
 from click.testing import CliRunner
 
+from configuration.file import load_config
 from notify.books import replay as replaying
 from notify.books.sources import from_kafka
 from notify.cli import cli
-from notify.configfile import load_config
 from schemas.errors import NotifyError
 from schemas.log import encode_event
 from schemas.outcomes import Failed, Fault, Sent

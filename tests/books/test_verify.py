@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from agents.parking import parked_key
 from agents.tables import NOTIFICATIONS
+from configuration.file import load_config
 from delivery.identity import home_partition, notification_id, outbox_id
 from notify.books import audit
 from notify.books.report import EXAMPLES_PER_KIND, Kind
 from notify.books.verify import verify
-from notify.configfile import load_config
 from schemas.commands import SealList, encode_command
 from schemas.notes import SealedList
 from schemas.vocabulary import Origin

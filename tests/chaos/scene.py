@@ -10,7 +10,7 @@ from random import Random
 
 import psutil
 
-from notify.configfile import load_config
+from configuration.file import load_config
 from tests.chaos.traffic import Traffic
 from tests.harness import Deployment, eventually
 

@@ -6,8 +6,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents.setup import build_setup
-from notify.configfile import load_config, parse_config
+from configuration.file import load_config, parse_config
+from configuration.setup import build_setup
 from projections.database import Database
 from schemas.errors import NotifyError
 from schemas.tenant import Rule

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agents.setup import build_setup
+from configuration.file import parse_config
+from configuration.setup import build_setup
 from delivery import decide
 from delivery.admission import admit
 from delivery.decision import Context, Decision
@@ -15,7 +16,6 @@ from delivery.evolve import evolve
 from delivery.identity import new_reference
 from delivery.routing import candidates, route_for
 from delivery.schedule import LINE, POLL, next_steps
-from notify.configfile import parse_config
 from schemas.commands import ApplyReceipt
 from schemas.config import RequestTopic
 from schemas.consent import Recipient, Suppression

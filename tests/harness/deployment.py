@@ -9,7 +9,7 @@ import psycopg
 import yaml
 from psycopg.rows import dict_row
 
-from notify.configfile import load_config
+from configuration.file import load_config
 from notify.local.site import free_port
 from notify.migration import migrate_all
 from tests.harness.kafka import Watcher, produce

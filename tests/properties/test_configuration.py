@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 import yaml
 from hypothesis import example, given, settings
 
-from agents.setup import build_setup
-from notify.configfile import parse_config
+from configuration.file import parse_config
+from configuration.setup import build_setup
 from projections.database import Databases
 from schemas.errors import NotifyError
 from tests.properties.damage import MARKS, as_json, assert_discreet, cases, damage, damage_text

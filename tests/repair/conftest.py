@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from agents.setup import build_setup
+from configuration.file import load_config
+from configuration.setup import build_setup
 from notify.client import Client
-from notify.configfile import load_config
 from notify.operations import Operations
 from notify.repair.explain import explain
 from notify.repair.projected import projected

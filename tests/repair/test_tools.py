@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from agents.setup import build_setup
+from configuration.file import load_config
+from configuration.setup import build_setup
 from delivery.identity import notification_id
-from notify.configfile import load_config
 from notify.operations import Entry
 from notify.repair import reports
 from notify.repair.erase import erase_notifications, erase_recipient

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from aiokafka.admin import NewPartitions
 
-from notify.configfile import load_config
+from configuration.file import load_config
 from streams.admin import admin_client
 from tests.delivery.test_admission import as_avro
 from tests.fakes import FakeEndpoint, FakeSmtp, Refuse

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from agents.setup import build_setup
+from configuration.file import parse_config
+from configuration.setup import build_setup
 from delivery.templates import Templates
-from notify.configfile import parse_config
 from schemas.outcomes import Capabilities
 from tests.delivery.story import HOUR, IDEMPOTENT, MINUTE, NOON, PLAIN, RECEIPTS, SEARCHABLE
 

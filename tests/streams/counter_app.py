@@ -19,7 +19,7 @@ from pathlib import Path
 
 import uvloop
 
-from notify.configfile import load_config
+from configuration.file import load_config
 from notify.logs import configure_logging
 from notify.roles import until_stopped
 from schemas.vocabulary import Record

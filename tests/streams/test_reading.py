@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from notify.configfile import load_config
+from configuration.file import load_config
 from streams.local_state import LocalState, Shard
 from streams.reader import Reader
 from streams.replica import Replica

@@ -13,7 +13,7 @@ import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from notify.configfile import load_config
+from configuration.file import load_config
 from streams.admin import admin_client
 from streams.connection import KAFKA_TROUBLE
 from streams.topics import MAX_RECORD_BYTES

@@ -69,7 +69,9 @@ class RedisStore:
         except ValueError as error:
             raise StoreError("the URL must start with redis://, rediss:// or unix://") from error
         self._redis = Redis.from_pool(pool)
-        self._script = self._redis.register_script((files("agents") / "tokens.lua").read_text())
+        self._script = self._redis.register_script(
+            (files("rate_limits") / "tokens.lua").read_text()
+        )
         self._namespace, self._partitions = namespace, partitions
 
     async def take(self, asks: list[Ask]) -> list[Grant]:

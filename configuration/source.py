@@ -6,9 +6,9 @@ from pathlib import Path
 
 import aiohttp
 
-from agents.setup import Setup, build_setup
-from notify.configfile import parse_config, read_config
-from notify.launch import Launch
+from configuration.file import parse_config, read_config
+from configuration.launch import Launch
+from configuration.setup import Setup, build_setup
 from schemas.errors import NotifyError
 
 _FETCH_TIMEOUT = aiohttp.ClientTimeout(total=5)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from agents.template_files import load_templates
+from configuration.template_files import load_templates
 from delivery.identity import Hasher
 from delivery.links import Links
 from delivery.policy import Policy

@@ -6,9 +6,9 @@ import uuid
 import pytest
 import redis
 
-from agents.limiter import STORE, Limiter
-from agents.token_store import BY_CAP, BY_UNSEEDED_CAPS, Ask, Cap, MemoryStore, RedisStore
 from delivery.limits import Bucket, Carrier, send_limits
+from rate_limits.limiter import STORE, Limiter
+from rate_limits.token_store import BY_CAP, BY_UNSEEDED_CAPS, Ask, Cap, MemoryStore, RedisStore
 from schemas.units import Rate
 from tests.delivery.story import policy_with
 from tests.harness import eventually
@@ -115,7 +115,7 @@ async def test_a_store_error_denies_for_thirty_seconds_but_only_what_is_limited(
 
 
 async def test_a_tiered_limiter_serves_from_its_lease_without_the_store(stack, monkeypatch):
-    monkeypatch.setattr("agents.limiter.LEASE_SECONDS", 1000)
+    monkeypatch.setattr("rate_limits.limiter.LEASE_SECONDS", 1000)
     limiter = Limiter(RedisStore(stack.endpoints.redis, uuid.uuid4().hex, 1), leasing=True)
     ask = Ask((Bucket("b", 1, 11),), 1)
     await limiter.take([ask])

@@ -4,7 +4,8 @@ import time
 
 import structlog
 
-from agents.token_store import (
+from delivery.limits import Bucket
+from rate_limits.token_store import (
     BY_UNSEEDED_CAPS,
     Ask,
     Grant,
@@ -13,7 +14,6 @@ from agents.token_store import (
     StoreError,
     TokenStore,
 )
-from delivery.limits import Bucket
 from schemas.config import Config
 from schemas.errors import NotifyError
 

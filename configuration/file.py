@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from notify.yaml_text import read_yaml
+from configuration.yaml_text import read_yaml
 from schemas.config import Config
 from schemas.errors import NotifyError
 from schemas.validation import explain_settings, path_of

@@ -1,0 +1,1 @@
+"""Reading the configuration and its templates, and building what they describe."""

@@ -1,0 +1,1 @@
+"""Token buckets and daily counts, in Redis or in one process."""
