@@ -9,30 +9,31 @@ from typing import Any
 
 import structlog
 
-from agents import metrics, poller
-from agents.backlog import Backlog
-from agents.callbacks import Callbacks
-from agents.caller import Caller
-from agents.cancels import Cancels
-from agents.caps import Caps
-from agents.commands import Commands
-from agents.consent_view import ConsentView
-from agents.digests import Digests
-from agents.dispatcher import Dispatcher
-from agents.environment import Environment
-from agents.errands import Errands
-from agents.intake import Intake
-from agents.lifecycle import Lifecycle
-from agents.lists import Lists
-from agents.matcher import Matcher
-from agents.outlets import RULES_CHANGED, Outlets
-from agents.parking import Parking
-from agents.router import Router
-from agents.schema_lines import SchemaLines
-from agents.schema_registry import event_encoder
+from agents.consumers.callbacks import Callbacks
+from agents.consumers.commands import Commands
+from agents.consumers.intake import Intake
+from agents.core.consent_view import ConsentView
+from agents.core.environment import Environment
+from agents.core.lifecycle import Lifecycle
+from agents.core.outcome_spool import Unreported
+from agents.core.parking import Parking
+from agents.core.router import Router
+from agents.dispatch.daily_caps import Caps
+from agents.dispatch.dispatcher import Dispatcher
+from agents.dispatch.provider_slots import RULES_CHANGED, Outlets
+from agents.dispatch.scheduler import Backlog
+from agents.dispatch.sender import Caller
+from agents.handlers.cancels import Cancels
+from agents.handlers.digests import Digests
+from agents.handlers.lists import Lists
+from agents.registry.client import event_encoder
 from agents.tables import CONSENT, by_changelog
-from agents.timers import Timers
-from agents.unreported import Unreported
+from agents.telemetry import metrics
+from agents.timers import reconciliation as poller
+from agents.timers.due import Timers
+from agents.timers.parked_records import SchemaLines
+from agents.timers.relay import Errands
+from agents.timers.unmatched_receipts import Matcher
 from configuration.setup import Setup
 from delivery.decide import START_WINDOW
 from projections.database import Databases

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
-from agents.router import home_of
+from agents.core.router import home_of
 from configuration.setup import Setup
 from delivery.admission import admit
 from delivery.identity import home_partition

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from pydantic import BaseModel
 
-from agents.router import home_of
+from agents.core.router import home_of
 from delivery.lists import DUPLICATE, MAX_MEMBERS, Expansion
 from delivery.policy import Policy
 from delivery.text import sms_segments

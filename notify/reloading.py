@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import structlog
 
-from agents.environment import describe_bug
+from agents.core.environment import describe_bug
 from configuration.setup import Setup
 from configuration.source import ConfigSource
 from notify.status import Check

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from agents.parking import parked_origin
+from agents.core.parking import parked_origin
 from agents.tables import NOTES
 from delivery.lists import ORIGIN_PREFIX
 from notify.books.groups import Groups

@@ -6,7 +6,7 @@ import structlog
 from aiohttp import web
 from pydantic import BaseModel
 
-from agents.environment import describe_bug
+from agents.core.environment import describe_bug
 from schemas.api import ProblemDocument
 from schemas.errors import BadInput, NotifyError
 

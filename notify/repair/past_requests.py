@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from agents.environment import describe_bug
+from agents.core.environment import describe_bug
 from configuration.setup import Setup
 from delivery.admission import admit
 from delivery.answers import claimed_id

@@ -9,12 +9,13 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from agents import digests, timers
-from agents.cancels import Cancels
-from agents.commands import Commands
-from agents.environment import Environment
-from agents.lifecycle import Lifecycle, content_of
-from agents.markers import take_cancelled
+from agents import timers
+from agents.consumers.commands import Commands
+from agents.core.dedup import take_cancelled
+from agents.core.environment import Environment
+from agents.core.lifecycle import Lifecycle, content_of
+from agents.handlers import digests
+from agents.handlers.cancels import Cancels
 from agents.tables import NOTES, NOTIFICATIONS
 from delivery import decide
 from delivery.decision import Context

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from agents import pacing
-from agents.pacing import Pacing
+from agents.dispatch import pacing
+from agents.dispatch.pacing import Pacing
 
 
 class Partition:

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 import trustme
 
-from agents.schema_registry import RegistryClient, Unavailable
-from agents.writer_schemas import WriterSchemas
+from agents.registry.client import RegistryClient, Unavailable
+from agents.registry.writer_schemas import WriterSchemas
 from schemas.config import SchemaRegistry
 from schemas.errors import NotifyError
 from tests.avro.registry import FakeRegistry

@@ -7,7 +7,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 from msgspec.structs import replace
 
-from agents.parking import parked_key
+from agents.core.parking import parked_key
 from agents.tables import NOTIFICATIONS
 from configuration.file import load_config
 from delivery.identity import home_partition, notification_id, outbox_id

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from agents import digests
-from agents.acceptance import Acceptance
-from agents.lifecycle import Lifecycle
+from agents.core.lifecycle import Lifecycle
+from agents.handlers import digests
+from agents.handlers.acceptance import Acceptance
 from agents.tables import NOTES, NOTIFICATIONS, OUTBOX
 from schemas.commands import Accept
 from schemas.notes import Errand, OpenDigest

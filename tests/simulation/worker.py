@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from agents.lifecycle import content_of
+from agents.core.lifecycle import content_of
 from agents.tables import NOTIFICATIONS, OUTBOX
 from delivery import consent, decide, digests, gates, redrive, routing, schedule
 from delivery.decision import Context, Decision

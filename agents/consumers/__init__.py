@@ -1,0 +1,1 @@
+"""The Faust agents: one for each kind of input topic."""

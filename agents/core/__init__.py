@@ -1,0 +1,1 @@
+"""What agents, handlers and timers all use: staging decisions and routing commands."""

@@ -1,0 +1,1 @@
+"""From the send queues to the providers' calls."""

@@ -1,0 +1,98 @@
+"""A request on its home partition: accepted, known already, or rejected."""
+
+from agents.core.dedup import erased_already, first_time, may_be_forgotten
+from agents.core.environment import Environment, describe_bug
+from agents.core.lifecycle import Lifecycle
+from agents.tables import NOTES, NOTIFICATIONS, OUTBOX
+from agents.telemetry import metrics
+from delivery import answers, decide, lists
+from delivery.admission import too_old
+from delivery.decision import Context
+from delivery.identity import outbox_id
+from delivery.state import Notification
+from schemas import events
+from schemas.commands import Accept, Reject
+from schemas.log import ListMemberRefused
+from schemas.notes import EarlyCancel
+from schemas.vocabulary import Error
+from streams.partition import Partition
+
+
+class Acceptance:
+    def __init__(self, environment: Environment, lifecycle: Lifecycle) -> None:
+        self._environment, self._lifecycle = environment, lifecycle
+
+    def accept(self, partition: Partition, command: Accept, context: Context) -> None:
+        known = partition[NOTIFICATIONS].get(command.notification_id)
+        # Only the first request for a key leaves its origin in the row.
+        if known and (
+            known.request.origin == command.request.origin
+            or not first_time(partition, str(command.request.origin), context)
+        ):
+            return
+        list_id = known and lists.list_of(command.request.origin)
+        if known and list_id and list_id == lists.list_of(known.request.origin):
+            self._refuse_member(partition, list_id, command, context, lists.DUPLICATE)
+            return
+        notes, name = partition[NOTES], command.notification_id
+        if not known and may_be_forgotten(partition, command):
+            self.reject(partition, too_old(command), context)
+            return
+        early = notes.get(f"cancel/{name}")
+        cancelled_by = _cancelled_by(early, command.tenant)
+        erased = bool(command.items) and erased_already(partition, command)
+        try:
+            decisions = decide.accept(known, command, context, cancelled_by, erased)
+        except Exception as error:
+            self._publish_rejection(
+                partition, answers.mishap(command, describe_bug(error)), context
+            )
+            return
+        for decision in decisions:
+            opening, state = decision.events[0], decision.state
+            if isinstance(opening, events.Accepted):
+                partition[OUTBOX].put(outbox_id(state.id, state.generation), command.content)
+                if early:
+                    notes.put(f"cancel/{name}", None)
+            elif list_id and len(decisions) == 1:
+                self._refuse_member(partition, list_id, command, context, lists.ALREADY_SENT)
+            elif isinstance(opening, events.ConflictRejected):
+                self._publish_rejection(partition, answers.conflict(command), context)
+            self._lifecycle.stage(partition, known, decision)
+
+    def reject(self, partition: Partition, command: Reject, context: Context) -> None:
+        holder = self._holder(partition, command)
+        # Read again later, or under another configuration, an accepted record can look bad.
+        if holder and holder.request.origin == command.origin:
+            return
+        if first_time(partition, str(command.origin), context):
+            self._publish_rejection(partition, command, context)
+
+    def _refuse_member(
+        self, partition: Partition, list_id: str, command: Accept, context: Context, error: Error
+    ) -> None:
+        line = command.request.origin.offset
+        event = ListMemberRefused(
+            tenant=command.tenant, at=context.now, list_id=list_id, line=line, error=error
+        )
+        self._environment.log(partition, event)
+
+    def _holder(self, partition: Partition, command: Reject) -> Notification | None:
+        claimed = answers.claimed_id(command)
+        return partition[NOTIFICATIONS].get(claimed) if claimed else None
+
+    def _publish_rejection(self, partition: Partition, command: Reject, context: Context) -> None:
+        topics = self._environment.setup.topics
+        metrics.rejections(command.code).inc()
+        rejection = answers.rejection(command, context.now)
+        self._environment.publish(partition, topics.rejected, None, rejection)
+        holder = self._holder(partition, command)
+        if answer := answers.rejection_answer(command, holder, context.now):
+            key = answer.notification_id.encode()
+            self._environment.publish(partition, topics.failed, key, answer)
+
+
+def _cancelled_by(note: object, tenant: str) -> str | None:
+    if isinstance(note, EarlyCancel):
+        return note.commands.get(tenant) or note.commands.get("")
+    return None

@@ -1,0 +1,1 @@
+"""Metrics, and the log line and span of each call."""

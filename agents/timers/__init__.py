@@ -1,0 +1,1 @@
+"""The Faust timers' jobs: whatever time, and no input record, sets off."""

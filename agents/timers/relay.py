@@ -1,0 +1,44 @@
+"""Commands that one partition owes another.
+
+Writing to another partition inside a transaction would let one dead worker stall the rest. So an
+errand commits as a row beside its cause, is sent after that, and is deleted once it has arrived.
+"""
+
+import asyncio
+import uuid
+from functools import partial
+
+from agents.core.environment import Environment
+from agents.core.router import Router
+from agents.tables import ERRANDS, NOTES
+from delivery.decision import Context
+from schemas.commands import Command
+from schemas.notes import Errand
+from streams.partition import Durable, Partition
+
+_TURN = 48
+
+
+def leave_errand(partition: Partition, command: Command, context: Context) -> None:
+    partition[NOTES].put(f"errand/{uuid.uuid4().hex}", Errand(context.now, command))
+
+
+class Errands:
+    def __init__(self, environment: Environment, router: Router) -> None:
+        self._environment, self._router = environment, router
+
+    async def tick(self) -> None:
+        for partition in list(self._environment.partitions.values()):
+            while partition.ready and (keys := partition[NOTES].take(ERRANDS, _TURN)):
+                context = self._environment.context()
+                for key in keys:
+                    if isinstance(errand := partition[NOTES].get(key), Errand):
+                        sent = self._router.send(errand.command, context)
+                        sent.add_done_callback(partial(_arrived, partition, key))
+                await asyncio.sleep(0)
+
+
+def _arrived(partition: Partition, key: str, sent: Durable) -> None:
+    # If it has not, this partition is about to be recovered, and will find the errand again.
+    if sent.result() and partition.ready:
+        partition[NOTES].put(key, None)
