@@ -41,10 +41,10 @@ from rate_limits.limiter import Limiter
 from schemas.errors import NotifyError
 from schemas.log import InputLost
 from schemas.vocabulary import Priority
-from streams.local_state import LocalState
+from streams.client.publisher import Publisher
 from streams.partition import Partition
 from streams.processor import Handler, Processor
-from streams.publisher import Publisher
+from streams.store.local_state import LocalState
 
 log = structlog.get_logger()
 # How long shutdown waits for Kafka to take the last answers, once the calls have ended.

@@ -21,8 +21,8 @@ from delivery.identity import home_partition, new_reference, notification_id, ou
 from schemas.config import RequestTopic
 from schemas.outcomes import Sent
 from schemas.vocabulary import Origin
+from streams.client.transactions import new_producer, write
 from streams.table import encode_row
-from streams.transactions import new_producer, write
 
 COPIES = 1000
 _BLOCKS_PER_WRITE = 10

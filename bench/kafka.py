@@ -9,7 +9,7 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
-from streams.transactions import write
+from streams.client.transactions import write
 
 PARTITIONS = 8
 _CHUNK = 4000

@@ -17,7 +17,7 @@ from schemas.commands import Accept, Command, Order, Reject, encode_command
 from schemas.errors import BadInput, NotifyError
 from schemas.log import AdminAction, CommandResult, encode_event
 from schemas.vocabulary import Origin, Priority
-from streams.publisher import Publisher
+from streams.client.publisher import Publisher
 
 ResultT = TypeVar("ResultT", bound=CommandResult)
 PUBLISH_TIMEOUT = 5

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 from schemas.config import Kafka
 from schemas.log import LogEvent, decode_event
-from streams.connection import KAFKA_TROUBLE, explained
-from streams.reader import Offsets, Reader, places
+from streams.client.connection import KAFKA_TROUBLE, explained
+from streams.client.reader import Offsets, Reader, places
 
 _LINGER = 30.0
 _START_TIMEOUT = 5

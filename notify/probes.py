@@ -13,8 +13,8 @@ from providers.base import Provider
 from providers.urls import locate
 from rate_limits.token_store import StoreError, TokenStore
 from schemas.errors import NotifyError
-from streams.connection import KAFKA_TROUBLE
-from streams.reader import Reader
+from streams.client.connection import KAFKA_TROUBLE
+from streams.client.reader import Reader
 
 _TIMEOUT = 4
 _EVERY = 2.0

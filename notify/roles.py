@@ -17,7 +17,7 @@ from projections.database import Databases
 from rate_limits.limiter import open_limiter
 from schemas.errors import NotifyError
 from streams.admin import Deployment
-from streams.publisher import Publisher
+from streams.client.publisher import Publisher
 
 
 def stop_on_signals() -> asyncio.Event:
@@ -40,7 +40,7 @@ async def _run_worker(
     reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: Report
 ) -> None:
     from agents.worker import Worker  # Faust is slow to import, and only workers need it.
-    from streams.local_state import LocalState
+    from streams.store.local_state import LocalState
 
     config = reloader.setup.config
     async with AsyncExitStack() as stack:

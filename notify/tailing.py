@@ -10,8 +10,8 @@ from delivery.identity import home_partition
 from schemas.config import Config
 from schemas.public_events import as_json
 from streams.admin import check_topics
-from streams.connection import explained
-from streams.reader import Reader, places
+from streams.client.connection import explained
+from streams.client.reader import Reader, places
 from streams.topics import Topics
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode

@@ -17,7 +17,7 @@ from schemas.content import Content
 from schemas.events import Accepted
 from schemas.log import decode_event
 from schemas.public_events import as_json
-from streams.connection import KafkaRecord
+from streams.client.connection import KafkaRecord
 from streams.table import is_row
 
 log = structlog.get_logger()

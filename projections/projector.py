@@ -15,8 +15,8 @@ from projections.pruning import Pruner
 from projections.schema import pending
 from schemas.config import Config
 from schemas.errors import NotifyError
-from streams.connection import KAFKA_TROUBLE, KafkaRecord
-from streams.reader import Offsets, Reader, places
+from streams.client.connection import KAFKA_TROUBLE, KafkaRecord
+from streams.client.reader import Offsets, Reader, places
 from streams.topics import Topics
 
 log = structlog.get_logger()

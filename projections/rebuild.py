@@ -19,8 +19,8 @@ from projections.schema import pending
 from schemas.config import Config
 from schemas.errors import NotifyError
 from schemas.vocabulary import Record
-from streams.connection import KafkaRecord, explained
-from streams.reader import Offsets, Reader, places
+from streams.client.connection import KafkaRecord, explained
+from streams.client.reader import Offsets, Reader, places
 from streams.topics import Topics
 
 REBUILD_LOCK = PROJECTOR_LOCK + 1

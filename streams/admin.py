@@ -15,9 +15,9 @@ from delivery.identity import Hasher
 from schemas.config import Config
 from schemas.errors import NotifyError
 from schemas.vocabulary import Record
-from streams.connection import client_options, diagnose, explained
-from streams.publisher import Publisher
-from streams.reader import Reader
+from streams.client.connection import client_options, diagnose, explained
+from streams.client.publisher import Publisher
+from streams.client.reader import Reader
 from streams.topics import Topics
 
 STORED_FORMAT = 1

@@ -10,11 +10,11 @@ from collections.abc import Callable, Collection, Mapping
 
 import msgspec
 
-from streams.connection import KAFKA_TROUBLE
-from streams.local_state import Change, Shard
-from streams.rows import Rows
+from streams.client.connection import KAFKA_TROUBLE
+from streams.client.transactions import Pairs, Transactor
+from streams.store.local_state import Change, Shard
+from streams.store.rows import Rows
 from streams.table import BARRIER_KEY, POSITIONS_KEY, RowT, Table
-from streams.transactions import Pairs, Transactor
 
 Durable = asyncio.Future[bool]  # True once Kafka has it; False if it may never.
 

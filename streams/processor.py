@@ -10,13 +10,13 @@ import structlog
 from faust.types import TP
 
 from schemas.config import Kafka
-from streams.connection import KAFKA_TROUBLE, KafkaRecord
-from streams.consumer import BatchTransport
-from streams.faust_parts import App, BatchSchema
-from streams.local_state import LocalState
+from streams.client.connection import KAFKA_TROUBLE, KafkaRecord
+from streams.client.transactions import Transactor
+from streams.faust_hooks.app import App, BatchSchema
+from streams.faust_hooks.consumer import BatchTransport
 from streams.partition import Durable, Partition
+from streams.store.local_state import LocalState
 from streams.table import Table
-from streams.transactions import Transactor
 
 log = structlog.get_logger()
 T = TypeVar("T")

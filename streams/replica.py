@@ -11,9 +11,9 @@ from typing import Generic
 import structlog
 
 from schemas.config import Kafka
-from streams.connection import KAFKA_TROUBLE, KafkaRecord
-from streams.local_state import LocalState, Shard
-from streams.reader import Reader
+from streams.client.connection import KAFKA_TROUBLE, KafkaRecord
+from streams.client.reader import Reader
+from streams.store.local_state import LocalState, Shard
 from streams.table import RowT, Table
 
 log = structlog.get_logger()

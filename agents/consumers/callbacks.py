@@ -18,7 +18,7 @@ from providers.base import BadCallback, LookUpFailed, NotYet, Provider
 from schemas.commands import ApplyReceipt, Command, Reject
 from schemas.outcomes import Callback, ConsentSignal
 from schemas.vocabulary import Evidence, Origin
-from streams.connection import KafkaRecord
+from streams.client.connection import KafkaRecord
 from streams.partition import Durable, Partition
 
 log = structlog.get_logger()

@@ -34,7 +34,7 @@ from schemas.commands import (
     decode_command,
 )
 from schemas.vocabulary import Origin
-from streams.connection import KafkaRecord
+from streams.client.connection import KafkaRecord
 from streams.partition import Durable, Partition
 
 

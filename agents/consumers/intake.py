@@ -18,7 +18,7 @@ from schemas.config import RequestTopic
 from schemas.decoding import MAX_READ_BYTES
 from schemas.notes import Parked
 from schemas.vocabulary import Origin
-from streams.connection import KafkaRecord
+from streams.client.connection import KafkaRecord
 from streams.partition import Durable, Partition
 
 log = structlog.get_logger()

@@ -9,9 +9,9 @@ from delivery.consent import RULE_PREFIX
 from delivery.identity import home_partition
 from schemas.config import Kafka
 from schemas.consent import CancelRule, Pause, Recipient, Switch
-from streams.connection import KafkaRecord
-from streams.local_state import LocalState
+from streams.client.connection import KafkaRecord
 from streams.replica import Replica
+from streams.store.local_state import LocalState
 
 MAX_AGE = 2.0
 _MOST_UNLISTED = 10_000

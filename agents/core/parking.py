@@ -13,7 +13,7 @@ from agents.tables import NOTES, PARKED
 from delivery.decision import Context
 from schemas.notes import Parked
 from schemas.vocabulary import Origin
-from streams.connection import KafkaRecord
+from streams.client.connection import KafkaRecord
 from streams.partition import Partition
 from streams.processor import Handler
 from streams.table import stamp_reached

@@ -23,8 +23,8 @@ from schemas.commands import (
     Unsuppress,
     encode_command,
 )
+from streams.client.publisher import Publisher
 from streams.partition import Durable, Partition
-from streams.publisher import Publisher
 
 Apply = Callable[[Partition, Command, Context], Durable | None]
 

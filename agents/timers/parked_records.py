@@ -21,7 +21,7 @@ from delivery.decision import Context
 from schemas.avro_requests import Writer
 from schemas.errors import BadInput
 from schemas.notes import Parked
-from streams.connection import KafkaRecord
+from streams.client.connection import KafkaRecord
 from streams.partition import Durable, Partition
 from streams.table import stamp_reached
 

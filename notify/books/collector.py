@@ -16,8 +16,8 @@ from schemas.log import InputLost, decode_event
 from schemas.notes import SealedList
 from schemas.public_events import as_json
 from schemas.vocabulary import Origin
-from streams.connection import KafkaRecord
-from streams.reader import Place, Reader
+from streams.client.connection import KafkaRecord
+from streams.client.reader import Place, Reader
 from streams.table import POSITIONS_KEY, is_row
 from streams.topics import Topics
 

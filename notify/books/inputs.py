@@ -17,7 +17,7 @@ from schemas.config import Config
 from schemas.log import ListMemberRefused, decode_event
 from schemas.public_events import as_json
 from schemas.vocabulary import Origin
-from streams.reader import Offsets, Place, Reader
+from streams.client.reader import Offsets, Place, Reader
 from streams.topics import Topics
 
 SCHEMA = """

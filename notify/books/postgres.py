@@ -15,7 +15,7 @@ from projections.database import Connection, Databases
 from projections.fold import Fold, decode_snapshot
 from projections.projector import stored_offsets
 from schemas.config import Config
-from streams.reader import Offsets
+from streams.client.reader import Offsets
 from streams.topics import Topics
 
 _TARGETS = {Source.DELIVERY: DELIVERY, Source.ATTEMPT: ATTEMPT}

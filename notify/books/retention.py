@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from notify.books.inputs import FETCH_WAIT_MS
 from schemas.config import Config
 from streams.admin import admin_client, topic_settings
-from streams.reader import Place, Reader, places
+from streams.client.reader import Place, Reader, places
 from streams.topics import Topics
 
 

@@ -8,8 +8,8 @@ from delivery.identity import home_partition, notification_id
 from notify.books.replay import Entry, Selection
 from schemas.config import Config
 from schemas.errors import NotifyError
-from streams.connection import explained
-from streams.reader import Place, Reader
+from streams.client.connection import explained
+from streams.client.reader import Place, Reader
 from streams.topics import Topics
 
 _PARTITION = re.compile(rb"Partition:(\d{1,18})")

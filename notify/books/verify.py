@@ -16,8 +16,8 @@ from notify.books.retention import find_horizons
 from notify.books.scratch import scratch
 from schemas.config import Config
 from streams.admin import check_topics
-from streams.connection import explained
-from streams.reader import Place, Reader
+from streams.client.connection import explained
+from streams.client.reader import Place, Reader
 from streams.topics import Topics
 
 # Told what is being done, and how many more records of it are done.

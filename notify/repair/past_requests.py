@@ -17,8 +17,8 @@ from projections.fold import decode_snapshot
 from schemas.commands import Accept, Reject
 from schemas.consent import CancelRule, Recipient, Suppression, Switch
 from schemas.vocabulary import Origin
-from streams.connection import KafkaRecord, explained
-from streams.reader import Reader, places
+from streams.client.connection import KafkaRecord, explained
+from streams.client.reader import Reader, places
 
 _CHUNK = 2000
 

@@ -6,8 +6,8 @@ import time
 from notify.client import Unavailable
 from projections.database import QUERIES, Database
 from schemas.config import Config
-from streams.connection import explained
-from streams.reader import Offsets, Reader, places
+from streams.client.connection import explained
+from streams.client.reader import Offsets, Reader, places
 from streams.topics import Topics
 
 _PATIENCE = 20.0

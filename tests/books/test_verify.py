@@ -18,7 +18,7 @@ from schemas.commands import SealList, encode_command
 from schemas.notes import SealedList
 from schemas.vocabulary import Origin
 from streams.admin import admin_client
-from streams.reader import Reader, places
+from streams.client.reader import Reader, places
 from streams.table import POSITIONS_KEY, encode_row
 from tests.delivery.story import NOON, admitted, policy_with
 from tests.harness import eventually, request

@@ -7,8 +7,8 @@ from aiokafka.client import CoordinationType
 from redis.asyncio import Redis
 
 from streams.admin import admin_client, topic_settings
+from streams.client.transactions import TRANSACTION_TIMEOUT
 from streams.topics import Topics
-from streams.transactions import TRANSACTION_TIMEOUT
 from tests.chaos.scene import PARTITIONS
 from tests.harness import eventually
 

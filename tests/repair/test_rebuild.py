@@ -15,7 +15,7 @@ from projections.shadow import Difference
 from schemas.errors import NotifyError
 from schemas.vocabulary import SuppressionReason
 from streams.admin import admin_client
-from streams.reader import Reader, places
+from streams.client.reader import Reader, places
 from tests.harness import eventually, request
 
 SANDBOX = {"providers": {"main": {"type": "sandbox"}}}

@@ -23,9 +23,9 @@ from configuration.file import load_config
 from notify.logs import configure_logging
 from notify.roles import until_stopped
 from schemas.vocabulary import Record
-from streams import transactions
-from streams.local_state import LocalState
+from streams.client import transactions
 from streams.processor import Processor
+from streams.store.local_state import LocalState
 from streams.table import Table, stamp_reached
 from streams.topics import Topics
 

@@ -2,8 +2,8 @@ import os
 import secrets
 from datetime import UTC, datetime
 
-from streams.local_state import LocalState, Shard
-from streams.rows import Rows
+from streams.store.local_state import LocalState, Shard
+from streams.store.rows import Rows
 from streams.table import Table
 
 TABLE = Table(

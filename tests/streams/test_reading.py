@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from configuration.file import load_config
-from streams.local_state import LocalState, Shard
-from streams.reader import Reader
+from streams.client.reader import Reader
 from streams.replica import Replica
+from streams.store.local_state import LocalState, Shard
 from streams.table import Table
 from tests.harness import eventually
 

@@ -15,9 +15,9 @@ from aiokafka.admin import RecordsToDelete
 
 from configuration.file import load_config
 from streams.admin import admin_client
-from streams.connection import KAFKA_TROUBLE
+from streams.client.connection import KAFKA_TROUBLE
+from streams.client.transactions import Transactor
 from streams.topics import MAX_RECORD_BYTES
-from streams.transactions import Transactor
 from tests.harness import Process, Watcher, eventually
 
 APP = Path(__file__).with_name("counter_app.py")

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.producer import sender
 
 from schemas.config import Kafka
-from streams.connection import abandon, client_options
+from streams.client.connection import abandon, client_options
 
 Pairs = Iterable[tuple[bytes | None, bytes | None]]
 # The broker aborts a transaction that is open for longer, which frees readers from a dead writer.

@@ -18,7 +18,7 @@ from faust.types.tuples import ConsumerMessage
 from mode import Service
 
 from schemas.config import Kafka
-from streams.connection import client_options, dismiss
+from streams.client.connection import client_options, dismiss
 
 log = structlog.get_logger()
 # A partition is fetched while its agent holds fewer than this many of its batches. One slow agent

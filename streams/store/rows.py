@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Generic
 
-from streams.local_state import Change, Shard
+from streams.store.local_state import Change, Shard
 from streams.table import RowT, Table, encode_row
 
 _STAMP_LENGTH = 12

@@ -10,7 +10,7 @@ from faust.tables import TableManager
 from faust.types import TP
 from mode.utils.queues import FlowControlEvent
 
-from streams.local_state import LocalState, Shard
+from streams.store.local_state import LocalState, Shard
 from streams.table import Table
 
 # Faust's types are too loose for strict subclassing.

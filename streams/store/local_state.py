@@ -18,7 +18,7 @@ from rocksdict import (
 )
 
 from schemas.errors import NotifyError
-from streams.connection import KafkaRecord
+from streams.client.connection import KafkaRecord
 from streams.table import BARRIER_KEY, Table, is_row
 from streams.topics import TOMBSTONE_LIFETIME
 

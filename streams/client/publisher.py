@@ -7,8 +7,8 @@ from typing import Any, Self
 import structlog
 
 from schemas.config import Kafka
-from streams.connection import KAFKA_TROUBLE, abandon
-from streams.transactions import new_producer, write
+from streams.client.connection import KAFKA_TROUBLE, abandon
+from streams.client.transactions import new_producer, write
 
 log = structlog.get_logger()
 _WRITE_TIMEOUT = 10

@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
 from schemas.config import Kafka
-from streams.connection import KafkaRecord, client_options, dismiss
+from streams.client.connection import KafkaRecord, client_options, dismiss
 
 Place = tuple[str, int]  # A topic and a partition.
 Offsets = dict[Place, int]

@@ -1,0 +1,1 @@
+"""Kafka clients: connecting, reading, publishing and transactions."""

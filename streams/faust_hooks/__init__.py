@@ -1,0 +1,1 @@
+"""The parts of Faust that we replace."""

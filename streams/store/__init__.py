@@ -1,0 +1,1 @@
+"""The tables' local copy in RocksDB, and the rows staged over it."""
