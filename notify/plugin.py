@@ -1,7 +1,5 @@
 """All that a provider in another package needs. Other modules may change without notice."""
 
-from providers import untrusted
-from providers.api import ApiProvider, ApiSettings
 from providers.base import (
     BadCallback,
     LookUpFailed,
@@ -13,13 +11,15 @@ from providers.base import (
     per_second,
     receipts_from,
 )
-from providers.email_api import EmailApi
-from providers.email_extras import attachments, unsubscribe_headers
-from providers.http import UNREADABLE, Answer, BaseUrl, Credential, bearer
-from providers.http_status import API_FAULTS, is_missing, looked_up, refusal, summary
-from providers.mailbox import Mailbox, Parties
-from providers.news import News, keyword_consent, with_consent
-from providers.signatures import configured, require_fresh, require_match, signed_bytes
+from providers.common import untrusted
+from providers.common.events import News, keyword_consent, with_consent
+from providers.common.signatures import configured, require_fresh, require_match, signed_bytes
+from providers.http.api import ApiProvider, ApiSettings
+from providers.http.exchange import UNREADABLE, Answer, BaseUrl, Credential, bearer
+from providers.http.status import API_FAULTS, is_missing, looked_up, refusal, summary
+from providers.mail.api import EmailApi
+from providers.mail.extras import attachments, unsubscribe_headers
+from providers.mail.mailbox import Mailbox, Parties
 from schemas.content import Attachment, Content
 from schemas.errors import BadInput
 from schemas.outcomes import (

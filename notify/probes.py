@@ -10,7 +10,7 @@ from configuration.setup import Setup
 from notify.status import Check
 from projections.database import Database, Databases
 from providers.base import Provider
-from providers.urls import locate
+from providers.http.urls import locate
 from rate_limits.token_store import StoreError, TokenStore
 from schemas.errors import NotifyError
 from streams.client.connection import KAFKA_TROUBLE

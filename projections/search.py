@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from delivery.state import FINAL
 from projections.database import Database
-from providers.untrusted import without_number
+from providers.common.untrusted import without_number
 from schemas.api import Delivery, DeliveryQuery
 from schemas.vocabulary import Status
 

@@ -12,20 +12,20 @@ from schemas.errors import BadInput
 PLUGIN_GROUP = "notify.providers"
 # Named rather than imported, so that a process loads only the libraries it is configured to use.
 PROVIDER_TYPES = {
-    "apns": "providers.apns:Apns",
-    "fcm": "providers.fcm:Fcm",
-    "mailgun": "providers.mailgun:Mailgun",
-    "meta": "providers.meta:Meta",
-    "postmark": "providers.postmark:Postmark",
-    "resend": "providers.resend:Resend",
-    "sandbox": "providers.sandbox:Sandbox",
-    "sendgrid": "providers.sendgrid:SendGrid",
-    "ses": "providers.ses:Ses",
-    "slack": "providers.slack:Slack",
-    "smtp": "providers.smtp:Smtp",
-    "twilio": "providers.twilio:Twilio",
-    "vonage": "providers.vonage:Vonage",
-    "webhook": "providers.webhook:Webhook",
+    "apns": "providers.adapters.apns.send:Apns",
+    "fcm": "providers.adapters.fcm.send:Fcm",
+    "mailgun": "providers.adapters.mailgun.send:Mailgun",
+    "meta": "providers.adapters.meta.send:Meta",
+    "postmark": "providers.adapters.postmark.send:Postmark",
+    "resend": "providers.adapters.resend.send:Resend",
+    "sandbox": "providers.adapters.sandbox.send:Sandbox",
+    "sendgrid": "providers.adapters.sendgrid.send:SendGrid",
+    "ses": "providers.adapters.ses.send:Ses",
+    "slack": "providers.adapters.slack.send:Slack",
+    "smtp": "providers.adapters.smtp.send:Smtp",
+    "twilio": "providers.adapters.twilio.send:Twilio",
+    "vonage": "providers.adapters.vonage.send:Vonage",
+    "webhook": "providers.adapters.webhook.send:Webhook",
 }
 
 

@@ -9,9 +9,9 @@ from urllib.parse import quote
 import structlog
 from pydantic import ValidationError
 
-from providers.http import Answer, HttpSettings
-from providers.http_client import HttpClient
-from providers.urls import basic_auth, locate
+from providers.http.client import HttpClient
+from providers.http.exchange import Answer, HttpSettings
+from providers.http.urls import basic_auth, locate
 from schemas.avro_reading import WriterSchema
 from schemas.avro_requests import Writer
 from schemas.config import Config, SchemaRegistry

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from configuration.setup import Setup
-from providers.sandbox import Sandbox
+from providers.adapters.sandbox.send import Sandbox
 from schemas.errors import NotifyError
 
 TAIL_BYTES = 2 * 1024 * 1024  # The largest message fits.

@@ -17,7 +17,7 @@ from notify.repair.wording import WAITS, sentence, verdict, when
 from projections.database import REPAIR_QUERIES, Database, Databases, DatabaseUnavailable
 from projections.fold import decode_snapshot
 from projections.queries import Found, pauses, rejections_by_key
-from providers.untrusted import without_number
+from providers.common.untrusted import without_number
 from schemas.decoding import is_storable
 from schemas.errors import BadInput
 from schemas.vocabulary import Channel, Status

@@ -14,10 +14,10 @@ from standardwebhooks import Webhook
 from delivery.signals import consent_commands
 from notify.testing.contract_receipts import verified
 from notify.testing.rig import CALLBACK_URL, building
+from providers.adapters.sandbox.webhooks import signing_key
 from providers.base import BadCallback, NotYet
-from providers.forms import read_form
-from providers.sandbox_callbacks import signing_key
-from providers.signatures import sign_webhook
+from providers.common.signatures import sign_webhook
+from providers.http.forms import read_form
 from schemas.commands import ApplyReceipt
 from schemas.outcomes import Receipt
 from schemas.vocabulary import Evidence

@@ -7,8 +7,9 @@ from aioapns.connection import APNsTLSClientProtocol
 
 from notify.testing import Accept, Stall
 from notify.testing.rig import BODY, SUBJECT
-from providers import apns, http2_client
-from providers.tls import client_context
+from providers.adapters.apns import send as apns
+from providers.common.tls import client_context
+from providers.http import http2_client
 from schemas.outcomes import Fault, Sent, Unknown
 from tests.fakes.apns import GO_AWAY, KEY_ID, REFUSE_STREAM, TEAM_ID, TOPIC, FakeApns
 from tests.fakes.keys import pem

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from sendgrid.helpers import mail
 
 from notify.testing.rig import message
-from providers.mailbox import Mailbox, one_line, parties
-from providers.mime import compose
+from providers.mail.mailbox import Mailbox, one_line, parties
+from providers.mail.mime import compose
 from schemas.content import Attachment
 from schemas.vocabulary import Channel
 from tests.providers.rigs import EMAIL, RIGS

@@ -6,8 +6,8 @@ from email.utils import formatdate
 import pytest
 
 from notify.testing.rig import message
-from providers import http_pool
-from providers.http_status import retry_after
+from providers.http import pool as http_pool
+from providers.http.status import retry_after
 from schemas.outcomes import Fault, Sent
 from schemas.vocabulary import Channel
 from tests.fakes import FakeTwilio

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from notify.testing.rig import message
-from providers.forms import encode_form, read_form
-from providers.http import TIMED_OUT, HttpSettings
-from providers.http_client import HttpClient
-from providers.urls import locate
+from providers.http.client import HttpClient
+from providers.http.exchange import TIMED_OUT, HttpSettings
+from providers.http.forms import encode_form, read_form
+from providers.http.urls import locate
 from schemas.outcomes import Sent, Unknown
 from schemas.vocabulary import Channel
 from tests.fakes import FakeTwilio
@@ -198,7 +198,7 @@ async def test_an_api_is_reached_through_the_proxy(build, authority, monkeypatch
         with closing(far_writer):
             await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
-    monkeypatch.setattr("providers.dialling.is_loopback", lambda host: False)
+    monkeypatch.setattr("providers.http.dialling.is_loopback", lambda host: False)
     async with new_fake(tls=authority.server("127.0.0.1")) as fake, listening(tunnel) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", f"http://ann:p%40ss@{proxy}")
         provider = build(fake.settings(ca_file=authority.file))

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from providers.mailbox import Mailbox, one_line, parties
-from providers.mime import compose
+from providers.mail.mailbox import Mailbox, one_line, parties
+from providers.mail.mime import compose
 from schemas.content import Content
 from schemas.vocabulary import Channel
 

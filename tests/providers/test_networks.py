@@ -2,7 +2,7 @@
 
 from ipaddress import ip_address, ip_network
 
-from providers.networks import is_allowed
+from providers.common.networks import is_allowed
 
 NOT_PUBLIC_V4 = [
     *("0.0.0.0", "0.1.2.3", "10.0.0.1", "100.64.0.1", "127.0.0.1", "127.255.0.9", "168.63.129.16"),

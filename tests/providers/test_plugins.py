@@ -62,4 +62,4 @@ def test_a_broken_plugin_is_explained_and_harms_no_other(tmp_path, monkeypatch, 
 
     with pytest.raises(BadInput, match=cause):
         provider_class(name)
-    assert provider_class("smtp").__module__ == "providers.smtp"
+    assert provider_class("smtp").__module__ == "providers.adapters.smtp.send"

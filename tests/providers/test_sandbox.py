@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from notify.testing.rig import BODY, message
+from providers.adapters.sandbox.send import MAGIC_NUMBERS
 from providers.base import BadCallback, Site
-from providers.sandbox import MAGIC_NUMBERS
 from schemas.outcomes import Capabilities, Fault, ReceiptStatus, Sent, Throttled
 from schemas.vocabulary import Channel, SuppressionReason
 from tests.providers.edge import edge

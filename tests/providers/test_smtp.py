@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from notify.testing.rig import message
-from providers import smtp_pool
+from providers.adapters.smtp import pool as smtp_pool
 from schemas.outcomes import Failed, Fault, Sent, Unknown
 from schemas.vocabulary import Channel
 from tests.fakes import FakeSmtp, Refuse, Reset, Stall

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from notify.testing.rig import BODY, SUBJECT, message
-from providers import destinations
+from providers.http import destinations
 from schemas.outcomes import Fault, Sent
 from schemas.vocabulary import Channel
 from tests.fakes import FakeEndpoint, Refuse

@@ -8,7 +8,7 @@ import time
 import msgspec
 import pytest
 
-from providers.news import TENANT_TAG
+from providers.common.events import TENANT_TAG
 from tests.fakes import Accept, FakeSendGrid, FakeTwilio, Refuse, Stall
 from tests.harness import eventually, request
 from tests.harness.kafka import Watcher

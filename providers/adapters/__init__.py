@@ -1,0 +1,1 @@
+"""One folder for each provider: `send` makes its calls, and `webhooks` reads its callbacks."""

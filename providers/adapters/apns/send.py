@@ -1,0 +1,106 @@
+"""Push through the Apple Push Notification service. Its acceptance is final."""
+
+import re
+import time
+from uuid import UUID
+
+import jwt
+import msgspec
+from cryptography.hazmat.primitives.asymmetric.ec import SECP256R1, EllipticCurvePrivateKey
+from pydantic import Field, SecretStr
+
+from providers.base import Message, Provider, Site
+from providers.common import untrusted
+from providers.common.private_keys import private_key
+from providers.common.push import alert
+from providers.http.api import ApiSettings
+from providers.http.exchange import Answer, BaseUrl
+from providers.http.http2_client import Http2Client
+from providers.http.status import API_FAULTS, refusal, summary
+from providers.http.urls import locate
+from schemas.errors import BadInput
+from schemas.outcomes import Failed, Fault, Outcome, Sent
+from schemas.vocabulary import Channel
+
+_FAULTS = {
+    "Unregistered": Fault.RECIPIENT,
+    "ExpiredToken": Fault.RECIPIENT,
+    # These two also come of our using the wrong environment or topic, so they never suppress.
+    "BadDeviceToken": Fault.REFUSED,
+    "DeviceTokenNotForTopic": Fault.REFUSED,
+    "BadTopic": Fault.PROVIDER,
+    "TopicDisallowed": Fault.PROVIDER,
+    "IdleTimeout": Fault.PROVIDER,
+}
+# Apple refuses a token older than an hour, and a new one within 20 minutes of the last.
+_TOKEN_SECONDS = 40 * 60
+_LARGEST_PAYLOAD = 4096
+_DEVICE_TOKEN = re.compile(r"[0-9A-Fa-f]{32,400}")
+_APPLE_ID = r"^[A-Z0-9]{10}$"
+_WANTED = "the text of a .p8 key from Apple"
+_NOT_APPLES = Failed(Fault.REFUSED, "invalid_token", "the address is not an APNs device token")
+_TOO_LARGE = Failed(Fault.MESSAGE, "PayloadTooLarge", "APNs takes 4,096 bytes at most")
+
+
+class ApnsSettings(ApiSettings):
+    base_url: BaseUrl = "https://api.push.apple.com"
+    key: SecretStr
+    key_id: str = Field(pattern=_APPLE_ID)
+    team_id: str = Field(pattern=_APPLE_ID)
+    topic: str = Field(pattern=r"^[A-Za-z0-9.-]{1,255}$")
+
+
+class Apns(Provider[ApnsSettings]):
+    settings_model = ApnsSettings
+    channels = frozenset({Channel.PUSH})
+
+    def __init__(self, settings: ApnsSettings, site: Site) -> None:
+        super().__init__(settings, site)
+        pem = settings.key.get_secret_value()
+        self._key = private_key(pem, EllipticCurvePrivateKey, "key", _WANTED)  # type: ignore[type-abstract]
+        if not isinstance(self._key.curve, SECP256R1):
+            raise BadInput("invalid_key", f"must be {_WANTED}", "key")
+        self._client = Http2Client(settings)
+        self._bearer, self._signed_at = "", 0
+
+    async def send(self, message: Message) -> Outcome:
+        content = message.content
+        if not _DEVICE_TOKEN.fullmatch(content.to):
+            return _NOT_APPLES
+        data = content.data or {}
+        aps = dict(untrusted.mapping(data.get("aps")))
+        if shown := alert(content):
+            aps["alert"] = shown
+        visible = not aps.keys().isdisjoint(("alert", "badge", "sound"))
+        if not visible:
+            aps["content-available"] = 1
+        body = msgspec.json.encode({**data, "aps": aps})
+        if len(body) > _LARGEST_PAYLOAD:
+            return _TOO_LARGE
+        headers = {
+            "authorization": self._authorization(),
+            "apns-id": str(UUID(message.reference[-32:])),
+            "apns-topic": self.settings.topic,
+            "apns-push-type": "alert" if visible else "background",
+            "apns-priority": "10" if visible else "5",
+        }
+        target = locate(f"{self.settings.base_url}/3/device/{content.to}")
+        answer = await self._client.post(target, headers, body)
+        if not isinstance(answer, Answer):
+            return answer
+        if answer.ok:
+            return Sent(untrusted.token(answer.header("apns-id")), summary(answer))
+        code = untrusted.token(answer.fields().get("reason"))
+        fault, one_device = _FAULTS.get(code or ""), code == "TooManyRequests"
+        return refusal(answer, API_FAULTS, code=code, fault=fault, recipient_only=one_device)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _authorization(self) -> str:
+        now = int(time.time())
+        if not 0 <= now - self._signed_at < _TOKEN_SECONDS:
+            claims = {"iss": self.settings.team_id, "iat": now}
+            token = jwt.encode(claims, self._key, "ES256", {"kid": self.settings.key_id})
+            self._bearer, self._signed_at = f"bearer {token}", now
+        return self._bearer

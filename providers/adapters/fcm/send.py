@@ -1,0 +1,95 @@
+"""Push through Firebase Cloud Messaging's HTTP v1 API. Its acceptance is final."""
+
+from datetime import timedelta
+from time import monotonic
+from urllib.parse import quote
+
+import msgspec
+from pydantic import Field, SecretStr
+
+from providers.adapters.fcm.tokens import GOOGLE_TOKEN_URL, AccessTokens
+from providers.base import Message, Site, per_second
+from providers.common import untrusted
+from providers.common.push import alert
+from providers.http.api import JSON_HEADERS, ApiProvider, ApiSettings
+from providers.http.exchange import Answer, BaseUrl
+from providers.http.forms import as_strings
+from providers.http.status import API_FAULTS, refusal, summary
+from schemas.content import Content
+from schemas.errors import BadInput
+from schemas.outcomes import Failed, Fault, Outcome, Sent, Throttled
+from schemas.vocabulary import Channel
+
+_SCOPE = "https://www.googleapis.com/auth/firebase.messaging"
+_QUOTA_WINDOW = timedelta(minutes=1)
+# INVALID_ARGUMENT is not here: it means a bad token or a bad payload.
+_FAULTS = {
+    "UNREGISTERED": Fault.RECIPIENT,
+    "SENDER_ID_MISMATCH": Fault.REFUSED,  # Another project's token.
+    "THIRD_PARTY_AUTH_ERROR": Fault.REFUSED,  # Apple's or a browser's key: other devices work.
+}
+# Without this, iOS drops a message that has nothing to show.
+_WAKE_IOS = {
+    "headers": {"apns-push-type": "background", "apns-priority": "5"},
+    "payload": {"aps": {"content-available": 1}},
+}
+
+
+class FcmSettings(ApiSettings):
+    base_url: BaseUrl = "https://fcm.googleapis.com"
+    token_url: BaseUrl = GOOGLE_TOKEN_URL
+    service_account: SecretStr
+    project_id: str | None = Field(default=None, min_length=1)
+
+
+class Fcm(ApiProvider[FcmSettings]):
+    settings_model = FcmSettings
+    rates = per_second(10_000)
+    channels = frozenset({Channel.PUSH})
+
+    def __init__(self, settings: FcmSettings, site: Site) -> None:
+        super().__init__(settings, site)
+        account = settings.service_account
+        self._tokens = AccessTokens(account, _SCOPE, settings.token_url, self.client)
+        if (project := settings.project_id or self._tokens.project_id) is None:
+            raise BadInput("no_project", "is needed, as service_account names none", "project_id")
+        self._path = f"/v1/projects/{quote(project, safe=':')}/messages:send"
+        self._call_seconds = settings.call_seconds
+
+    async def send(self, message: Message) -> Outcome:
+        now = monotonic()
+        token = await self._tokens.get(now + self._call_seconds / 2)
+        if isinstance(token, Failed):
+            return token
+        body = msgspec.json.encode({"message": _message(message.content)})
+        headers = {**JSON_HEADERS, "authorization": f"Bearer {token}"}
+        answer = await self.post(self._path, body, headers, now + self._call_seconds)
+        if not isinstance(answer, Answer):
+            return answer
+        if answer.ok:
+            return Sent(untrusted.token(answer.fields().get("name")), summary(answer))
+        error = untrusted.mapping(answer.fields().get("error"))
+        details = untrusted.mappings(error.get("details"))
+        own = [d.get("errorCode") for d in details if str(d.get("@type")).endswith("FcmError")]
+        code = untrusted.token(own[0] if own else error.get("status"))
+        text = untrusted.text(error.get("message"))
+        if answer.status == 401 and not own:
+            self._tokens.forget(token)
+        if answer.status == 429 and not answer.header("retry-after"):
+            return Throttled(_QUOTA_WINDOW, summary(answer, code, text))
+        return refusal(answer, API_FAULTS, code=code, text=text, fault=_FAULTS.get(code or ""))
+
+    async def close(self) -> None:
+        await self._tokens.close()
+        await super().close()
+
+
+def _message(content: Content) -> dict[str, object]:
+    message: dict[str, object] = {"token": content.to}
+    if shown := alert(content):
+        message["notification"] = shown
+    else:
+        message["apns"] = _WAKE_IOS
+    if content.data:
+        message["data"] = as_strings(content.data)
+    return message

@@ -1,0 +1,91 @@
+"""Email through Mailgun, sent as MIME that we write."""
+
+from datetime import timedelta
+
+from pydantic import Field
+
+from providers.adapters.mailgun import webhooks as mailgun_events
+from providers.adapters.mailgun.webhooks import PROOF_TAG, SigningKey
+from providers.base import Message, Site, receipts_from
+from providers.common import untrusted
+from providers.common.events import REFERENCE_TAG, News, most_telling
+from providers.common.signatures import configured
+from providers.http.api import ApiSettings
+from providers.http.exchange import Answer, BaseUrl, Credential
+from providers.http.forms import encode_multipart
+from providers.http.status import API_FAULTS, listed, looked_up, refusal, summary
+from providers.http.urls import basic_auth
+from providers.mail.api import EmailApi
+from providers.mail.mailbox import Parties
+from providers.mail.mime import compose
+from schemas.outcomes import Callback, Capabilities, Failed, Fault, Outcome, Receipt, Sent
+from schemas.units import Duration
+
+_NOT_THE_API = Failed(Fault.PROVIDER, "wrong_url", "base_url does not lead to Mailgun's API")
+
+
+class MailgunSettings(ApiSettings):
+    base_url: BaseUrl = "https://api.mailgun.net"
+    domain: str = Field(pattern=r"^[A-Za-z0-9-]{1,63}(\.[A-Za-z0-9-]{1,63})+$")
+    api_key: Credential
+    signing_key: Credential | None = None
+    look_up: bool = False
+    callback_tolerance: Duration = timedelta(minutes=15)
+
+
+class Mailgun(EmailApi[MailgunSettings]):
+    settings_model = MailgunSettings
+    receipts_need = ("signing_key", "look_up")
+
+    def __init__(self, settings: MailgunSettings, site: Site) -> None:
+        super().__init__(settings, site)
+        self._key = SigningKey(settings.signing_key, site.tenant) if settings.signing_key else None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        polls = self.settings.look_up
+        return receipts_from(
+            self.settings, callbacks=bool(self._key), by_id=polls, by_reference=polls
+        )
+
+    def standing_headers(self) -> dict[str, str]:
+        login = f"api:{self.settings.api_key.get_secret_value()}"
+        return {"authorization": basic_auth(login.encode())}
+
+    async def submit(self, message: Message, people: Parties) -> Outcome:
+        domain, to = self.settings.domain, people.to.address
+        form = {"to": to, f"v:{REFERENCE_TAG}": message.reference}
+        if self._key:
+            form[f"v:{PROOF_TAG}"] = self._key.proof(message.reference, to)
+        # Mailgun keeps our Message-ID as its id, so a call in doubt can be looked up.
+        mime = compose(message.content, people, f"<{message.reference}@{domain}>")
+        content_type, body = encode_multipart(form, "message", mime)
+        answer = await self.post(
+            f"/v3/{domain}/messages.mime", body, {"content-type": content_type}
+        )
+        if not isinstance(answer, Answer):
+            return answer
+        if answer.body.startswith(b"Mailgun Magnificent API"):
+            return _NOT_THE_API
+        fields = answer.fields()
+        if answer.ok:
+            return Sent(mailgun_events.message_id(fields.get("id")), summary(answer))
+        return refusal(answer, API_FAULTS, text=untrusted.text(fields.get("message")))
+
+    async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
+        if not self.settings.look_up:
+            return None
+        domain = self.settings.domain
+        wanted = provider_message_id or f"{reference}@{domain}"
+        # The value is a filter expression, in which spaces, quotes and brackets have a meaning.
+        if not all(map(untrusted.path_segment, wanted.replace("@", ".").split("."))):
+            return None
+        found = looked_up(await self.get(f"/v3/{domain}/events", {"message-id": wanted}))
+        receipts = map(mailgun_events.receipt, listed(found, "items"))
+        return most_telling(each for each in receipts if each.provider_message_id == wanted)
+
+    def verify(self, callback: Callback) -> None:
+        configured(self._key, "signing_key").verify(callback, self.settings.callback_tolerance)
+
+    def parse(self, callback: Callback) -> News:
+        return mailgun_events.parse(callback, configured(self._key, "signing_key"))

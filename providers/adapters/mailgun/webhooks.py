@@ -1,0 +1,104 @@
+"""Mailgun's webhooks and stored events.
+
+Its signature covers a time and a token, and not the event: whoever sees one callback can attach
+that signature to any event. So each message carries a proof of our own, over its reference and
+recipient, and an event counts only with it. A stolen callback can then lie about its own message,
+until its time is stale, and about no other.
+"""
+
+import hmac
+from datetime import timedelta
+from typing import Any
+
+from msgspec.structs import replace
+from pydantic import SecretStr
+
+from providers.common import untrusted
+from providers.common.events import REFERENCE_TAG, News, blames_the_address, with_consent
+from providers.common.signatures import require_fresh, require_match, signed_bytes
+from schemas.outcomes import Callback, Receipt, ReceiptStatus
+from schemas.vocabulary import Channel, SuppressionReason
+
+PROOF_TAG = "notify_proof"
+
+_STATUSES = {
+    "accepted": ReceiptStatus.QUEUED,
+    "delivered": ReceiptStatus.DELIVERED,
+    "rejected": ReceiptStatus.UNDELIVERED,
+    "failed": ReceiptStatus.UNDELIVERED,
+    "opened": ReceiptStatus.OPENED,
+    "clicked": ReceiptStatus.CLICKED,
+    "complained": ReceiptStatus.COMPLAINED,
+    "unsubscribed": ReceiptStatus.UNSUBSCRIBED,
+}
+_BOUNCES = ("bounce", "suppress-bounce")
+_SAID_NO = {
+    "suppress-unsubscribe": SuppressionReason.OPT_OUT,
+    "suppress-complaint": SuppressionReason.COMPLAINT,
+}
+
+
+class SigningKey:
+    def __init__(self, secret: SecretStr, tenant: str) -> None:
+        self._key = secret.get_secret_value().encode()
+        self._tenant = tenant
+
+    def proof(self, reference: object, recipient: object) -> str:
+        # It starts with a letter, so it can never pass for a signature of Mailgun's.
+        return self._sign(f"notify {self._tenant} {reference} {str(recipient).lower()}")[:32]
+
+    def verify(self, callback: Callback, tolerance: timedelta) -> None:
+        signature = untrusted.mapping(untrusted.json_object(callback.body).get("signature"))
+        timestamp = str(signature.get("timestamp"))
+        require_fresh(timestamp, callback, tolerance)
+        expected = self._sign(f"{timestamp}{signature.get('token')}").encode()
+        # A subaccount's events are signed by its parent's key too.
+        offered = [str(signature.get(name)) for name in ("signature", "parent-signature")]
+        require_match([expected], offered)
+
+    def _sign(self, text: str) -> str:
+        return hmac.digest(self._key, signed_bytes(text), "sha256").hex()
+
+
+def message_id(value: object) -> str | None:
+    """Sending gives it in angle brackets, and events without."""
+    return untrusted.token(value.strip("<>")) if isinstance(value, str) else None
+
+
+def parse(callback: Callback, key: SigningKey) -> News:
+    event = untrusted.mapping(untrusted.json_object(callback.body).get("event-data"))
+    variables = untrusted.mapping(event.get("user-variables"))
+    recipient = event.get("recipient")
+    expected = key.proof(variables.get(REFERENCE_TAG), recipient).encode()
+    if not hmac.compare_digest(expected, signed_bytes(str(variables.get(PROOF_TAG)))):
+        return []
+    news = receipt(event)
+    if not (news.provider_message_id or "").startswith(f"{news.reference}@"):
+        news = replace(news, provider_message_id=None)  # The proof does not vouch for it.
+    reason = _SAID_NO.get(str(event.get("reason"))) if news.opted_out else None
+    # Mailgun's own event ids are unique only within a day.
+    return with_consent(news, Channel.EMAIL, recipient, reason=reason)
+
+
+def receipt(event: dict[str, Any]) -> Receipt:
+    word = untrusted.token(event.get("event")) or "unknown"
+    status = _STATUSES.get(word, ReceiptStatus.UNKNOWN)
+    reason = untrusted.token(event.get("reason"))
+    delivery = untrusted.mapping(event.get("delivery-status"))
+    text = untrusted.text(delivery.get("message") or delivery.get("description"))
+    code = untrusted.token(delivery.get("enhanced-code")) or untrusted.enhanced_code(text)
+    if word == "failed" and event.get("severity") == "temporary":
+        status = ReceiptStatus.DEFERRED
+    elif word == "failed" and reason in _BOUNCES and blames_the_address(code):
+        status = ReceiptStatus.BOUNCED
+    headers = untrusted.mapping(untrusted.mapping(event.get("message")).get("headers"))
+    return Receipt(
+        status,
+        word,
+        message_id(headers.get("message-id")),
+        untrusted.our_reference(untrusted.mapping(event.get("user-variables")).get(REFERENCE_TAG)),
+        code or reason,
+        text,
+        untrusted.epoch_time(event.get("timestamp")),
+        opted_out=status is ReceiptStatus.UNDELIVERED and reason in _SAID_NO,
+    )

@@ -1,0 +1,114 @@
+"""WhatsApp through Meta's Cloud API."""
+
+from pydantic import Field
+
+from providers.adapters.meta import webhooks as meta_callbacks
+from providers.base import Message, Site, per_second, receipts_from
+from providers.common import untrusted
+from providers.common.events import News
+from providers.common.signatures import configured
+from providers.http.api import ApiProvider, ApiSettings
+from providers.http.exchange import Answer, BaseUrl, Credential, bearer
+from providers.http.status import API_FAULTS, refusal, summary
+from schemas.errors import BadInput
+from schemas.outcomes import Callback, Capabilities, Failed, Fault, Outcome, Sent, Unknown
+from schemas.vocabulary import Channel
+
+_TOO_FAST_FOR_ONE_PERSON = "131056"
+_THROTTLES = ("4", "80007", "130429", "131048", _TOO_FAST_FOR_ONE_PERSON)
+_CAUSE_UNKNOWN = "131000"
+# Others are the message's. 131026 has causes besides the number.
+_FAULTS = {
+    **dict.fromkeys(map(str, (0, 3, 10, 190, *range(200, 300), 131005)), Fault.PROVIDER),  # Access.
+    **dict.fromkeys(("368", "131031", "131042", "131045"), Fault.PROVIDER),  # The account.
+    **dict.fromkeys(("131016", "131057"), Fault.PROVIDER),  # An outage.
+    "130497": Fault.REFUSED,  # Not to this country.
+    "131030": Fault.REFUSED,  # A test number, and an unlisted recipient.
+    meta_callbacks.STOPPED_MARKETING: Fault.DECLINED,
+}
+_NO_CONTENT = Failed(Fault.REFUSED, "body_required", "Meta needs a body, or data.template")
+
+
+class MetaSettings(ApiSettings):
+    base_url: BaseUrl = "https://graph.facebook.com/v23.0"
+    phone_number_id: str = Field(pattern=r"^[0-9]{1,32}$", coerce_numbers_to_str=True)
+    access_token: Credential
+    app_secret: Credential | None = None
+    verify_token: Credential | None = None
+    replies: bool = True
+
+
+class Meta(ApiProvider[MetaSettings]):
+    settings_model = MetaSettings
+    rates = per_second(80)
+    channels = frozenset({Channel.WHATSAPP})
+    receipts_need = ("app_secret",)
+
+    def __init__(self, settings: MetaSettings, site: Site) -> None:
+        super().__init__(settings, site)
+        if settings.sender:
+            raise BadInput("unused_sender", "phone_number_id is the sender; remove the key", "from")
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return receipts_from(self.settings, callbacks=bool(self.settings.app_secret))
+
+    @property
+    def stop_needs(self) -> str | None:
+        settings = self.settings
+        return "app_secret" if settings.replies and not settings.app_secret else None
+
+    def standing_headers(self) -> dict[str, str]:
+        return bearer(self.settings.access_token)
+
+    async def send(self, message: Message) -> Outcome:
+        content = message.content
+        if template := untrusted.mapping((content.data or {}).get("template")):
+            kind, said = "template", template
+        elif content.body:
+            kind, said = "text", {"body": content.body}
+        else:
+            return _NO_CONTENT
+        request = {
+            "messaging_product": "whatsapp",
+            "recipient_type": "individual",
+            "to": content.to,
+            "type": kind,
+            kind: said,
+            "biz_opaque_callback_data": message.reference,
+        }
+        answer = await self.post_json(f"/{self.settings.phone_number_id}/messages", request)
+        return _outcome(answer) if isinstance(answer, Answer) else answer
+
+    async def handshake(self, callback: Callback) -> str | None:
+        if callback.method != "GET":
+            return None
+        token = configured(self.settings.verify_token, "verify_token")
+        return meta_callbacks.challenge(callback, token.get_secret_value().encode())
+
+    def verify(self, callback: Callback) -> None:
+        secret = configured(self.settings.app_secret, "app_secret")
+        meta_callbacks.verify(callback, secret.get_secret_value().encode())
+
+    def parse(self, callback: Callback) -> News:
+        return meta_callbacks.parse(callback, self.settings.phone_number_id)
+
+
+def _outcome(answer: Answer) -> Outcome:
+    fields = answer.fields()
+    if answer.ok:
+        taken = untrusted.first_mapping(fields.get("messages"))
+        held = untrusted.token(taken.get("message_status"))
+        return Sent(meta_callbacks.message_id(taken), summary(answer, held))
+    code, text = meta_callbacks.error(untrusted.mapping(fields.get("error")))
+    if code == _CAUSE_UNKNOWN:
+        return Unknown(_CAUSE_UNKNOWN, "Meta does not know what became of the message")
+    return refusal(
+        answer,
+        API_FAULTS,
+        code=code,
+        text=text,
+        fault=_FAULTS.get(code or ""),
+        throttled=code in _THROTTLES,
+        recipient_only=code == _TOO_FAST_FOR_ONE_PERSON,
+    )

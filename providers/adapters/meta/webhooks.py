@@ -1,0 +1,86 @@
+"""Meta's WhatsApp webhooks: the handshake, statuses and inbound messages."""
+
+import hmac
+from typing import Any
+
+from providers.base import BadCallback
+from providers.common import untrusted
+from providers.common.events import News, keyword_consent
+from providers.common.signatures import require_match, signed_bytes
+from providers.http.forms import read_form
+from schemas.outcomes import Callback, Receipt, ReceiptStatus
+from schemas.vocabulary import Channel
+
+STOPPED_MARKETING = "131050"
+_STATUSES = {
+    "sent": ReceiptStatus.SENT,
+    "delivered": ReceiptStatus.DELIVERED,
+    "read": ReceiptStatus.READ,
+    "played": ReceiptStatus.READ,
+    "failed": ReceiptStatus.UNDELIVERED,
+}
+
+
+def challenge(callback: Callback, verify_token: bytes) -> str:
+    query = dict(read_form(callback.url.partition("?")[2]))
+    require_match([verify_token], [query.get("hub.verify_token", "")])
+    reply = untrusted.token(query.get("hub.challenge"))
+    if query.get("hub.mode") != "subscribe" or reply is None:
+        raise BadCallback("this is not a request to subscribe")
+    return reply
+
+
+def verify(callback: Callback, app_secret: bytes) -> None:
+    """Meta signs no time, and repeats a callback for up to 7 days."""
+    digest = hmac.digest(app_secret, signed_bytes(callback.body), "sha256")
+    offered = callback.headers.get("x-hub-signature-256", "")
+    require_match([f"sha256={digest.hex()}".encode()], [offered])
+
+
+def message_id(fields: dict[str, Any]) -> str | None:
+    theirs = untrusted.token(fields.get("id"))
+    return theirs and untrusted.without_number(theirs)
+
+
+def error(fields: dict[str, Any]) -> tuple[str | None, str | None]:
+    details = untrusted.mapping(fields.get("error_data")).get("details")
+    text = details or fields.get("message") or fields.get("title")
+    return untrusted.token(fields.get("code")), untrusted.text(text)
+
+
+def parse(callback: Callback, phone_number_id: str) -> News:
+    news: News = []
+    for entry in untrusted.mappings(untrusted.json_object(callback.body).get("entry")):
+        for change in untrusted.mappings(entry.get("changes")):
+            value = untrusted.mapping(change.get("value"))
+            # One app's webhook hears of all its numbers, which may be other tenants'.
+            if untrusted.mapping(value.get("metadata")).get("phone_number_id") != phone_number_id:
+                continue
+            receipts = map(_receipt, untrusted.mappings(value.get("statuses")))
+            news += [each for each in receipts if each.provider_message_id or each.reference]
+            for message in untrusted.mappings(value.get("messages")):
+                news += _inbound(message)
+    return news
+
+
+def _receipt(status: dict[str, Any]) -> Receipt:
+    word = untrusted.token(status.get("status")) or "unknown"
+    code, text = error(untrusted.first_mapping(status.get("errors")))
+    return Receipt(
+        _STATUSES.get(word, ReceiptStatus.UNKNOWN),
+        word,
+        message_id(status),
+        untrusted.our_reference(status.get("biz_opaque_callback_data")),
+        code,
+        text,
+        untrusted.epoch_time(status.get("timestamp")),
+        declined=code == STOPPED_MARKETING,
+    )
+
+
+def _inbound(message: dict[str, Any]) -> News:
+    # Not a button's text: "Cancel" under an appointment is not about our messages.
+    text = untrusted.mapping(message.get("text")).get("body")
+    number = untrusted.phone_number(message.get("from"))
+    at = untrusted.epoch_time(message.get("timestamp"))
+    return keyword_consent(text, Channel.WHATSAPP, number, message_id(message), at)

@@ -1,0 +1,140 @@
+"""Email through Postmark."""
+
+import hmac
+
+from msgspec.structs import replace
+from pydantic import Field
+
+from providers.adapters.postmark import webhooks as postmark_events
+from providers.base import Message, receipts_from
+from providers.common import untrusted
+from providers.common.events import REFERENCE_TAG, TENANT_TAG, News, most_telling
+from providers.common.signatures import configured, require_match, signed_bytes
+from providers.http.api import ApiSettings
+from providers.http.exchange import Answer, BaseUrl, Credential
+from providers.http.status import API_FAULTS, listed, looked_up, refusal, summary
+from providers.http.urls import basic_auth
+from providers.mail.api import EmailApi
+from providers.mail.extras import attachments, base64_text, unsubscribe_headers
+from providers.mail.mailbox import Parties, one_line
+from schemas.content import Attachment
+from schemas.outcomes import Callback, Capabilities, Fault, Outcome, Receipt, ReceiptStatus, Sent
+
+_FAULTS = {
+    "10": Fault.PROVIDER,  # The token.
+    "100": Fault.PROVIDER,  # Maintenance.
+    "405": Fault.PROVIDER,  # No credit.
+    "412": Fault.PROVIDER,  # The account awaits approval.
+    "406": Fault.DECLINED,  # Inactive. It does not say whether for a bounce or for a complaint.
+}
+_UNVERIFIED_SENDER = ("400", "401")
+_NO_SUCH_MESSAGE = 701
+_SIGNATURE = "x-notify-signature"
+
+
+class PostmarkSettings(ApiSettings):
+    base_url: BaseUrl = "https://api.postmarkapp.com"
+    server_token: Credential
+    message_stream: str = Field(default="outbound", pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    callback_password: Credential | None = Field(default=None, min_length=16)
+
+
+class Postmark(EmailApi[PostmarkSettings]):
+    settings_model = PostmarkSettings
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return receipts_from(self.settings, by_id=True, by_reference=True)
+
+    def standing_headers(self) -> dict[str, str]:
+        token = self.settings.server_token.get_secret_value()
+        return {"x-postmark-server-token": token, "accept": "application/json"}
+
+    async def submit(self, message: Message, people: Parties) -> Outcome:
+        content = message.content
+        extra = unsubscribe_headers(content)
+        email = {
+            "From": str(people.sender),
+            "To": str(people.to),
+            "ReplyTo": people.reply_to and str(people.reply_to),
+            "Subject": one_line(content.subject),
+            "TextBody": content.body,
+            "HtmlBody": content.html,
+            "Headers": [{"Name": name, "Value": value} for name, value in extra.items()],
+            "Attachments": [_attachment(each) for each in attachments(content)],
+            "Metadata": {REFERENCE_TAG: message.reference, TENANT_TAG: self.site.tenant},
+            "MessageStream": self.settings.message_stream,
+        }
+        answer = await self.post_json("/email", {name: v for name, v in email.items() if v})
+        if not isinstance(answer, Answer):
+            return answer
+        fields = answer.fields()
+        code = untrusted.token(fields.get("ErrorCode") or None)
+        if answer.ok and code is None:
+            return Sent(untrusted.token(fields.get("MessageID")), summary(answer))
+        fault = self.sender_fault(people) if code in _UNVERIFIED_SENDER else _FAULTS.get(code or "")
+        text = untrusted.text(fields.get("Message"))
+        return refusal(answer, API_FAULTS, code=code, text=text, fault=fault)
+
+    async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
+        message_id = untrusted.path_segment(provider_message_id or await self._search(reference))
+        if message_id is None:
+            return None
+        answer = await self.get(f"/messages/outbound/{message_id}/details")
+        if isinstance(answer, Answer) and answer.fields().get("ErrorCode") == _NO_SUCH_MESSAGE:
+            return None
+        found = looked_up(answer)
+        word = untrusted.token(found.get("Status")) or "unknown"
+        status = postmark_events.HISTORY.get(word, ReceiptStatus.UNKNOWN)
+        history = [Receipt(status, word, message_id)]
+        for event in untrusted.mappings(found.get("MessageEvents")):
+            word = untrusted.token(event.get("Type")) or "unknown"
+            status = postmark_events.HISTORY.get(word, ReceiptStatus.UNKNOWN)
+            details = untrusted.mapping(event.get("Details"))
+            if word == "Bounced" and (bounce := untrusted.path_segment(details.get("BounceID"))):
+                # Only the bounce's own record tells a dead address from an out-of-office reply.
+                record = looked_up(await self.get(f"/bounces/{bounce}"))
+                history.append(postmark_events.receipt({**record, "RecordType": "Bounce"}))
+            else:
+                history.append(Receipt(status, word, message_id))
+        return most_telling(history)
+
+    def verify(self, callback: Callback) -> None:
+        """Postmark signs nothing, so the webhook's URL holds a login."""
+        if signature := callback.headers.get(_SIGNATURE):
+            require_match([self._sign(callback).encode()], [signature])
+        else:
+            login = basic_auth(b"notify:" + self._password())
+            require_match([login.encode()], [callback.headers.get("authorization", "")])
+
+    def for_storage(self, callback: Callback) -> Callback:
+        """The login would vouch for any body. Our signature vouches for this one."""
+        return replace(callback, headers={_SIGNATURE: self._sign(callback)})
+
+    def parse(self, callback: Callback) -> News:
+        return postmark_events.parse(callback, self.site.tenant, self.settings.message_stream)
+
+    def _password(self) -> bytes:
+        password = configured(self.settings.callback_password, "callback_password")
+        return password.get_secret_value().encode()
+
+    def _sign(self, callback: Callback) -> str:
+        return hmac.digest(self._password(), signed_bytes(callback.body), "sha256").hex()
+
+    async def _search(self, reference: str) -> object:
+        query = {
+            "count": "1",
+            "offset": "0",
+            "messagestream": self.settings.message_stream,
+            f"metadata_{REFERENCE_TAG}": reference,
+        }
+        for item in listed(looked_up(await self.get("/messages/outbound", query)), "Messages"):
+            if untrusted.mapping(item.get("Metadata")).get(REFERENCE_TAG) == reference:
+                return item.get("MessageID")
+        return None
+
+
+def _attachment(file: Attachment) -> dict[str, str]:
+    inline = {"ContentID": f"cid:{file.content_id}"} if file.content_id else {}
+    content = base64_text(file.content)
+    return {"Name": file.filename, "Content": content, "ContentType": file.content_type, **inline}

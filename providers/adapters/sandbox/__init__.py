@@ -1,0 +1,1 @@
+"""The sandbox, which sends nothing."""

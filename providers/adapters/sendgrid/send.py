@@ -1,0 +1,147 @@
+"""Email through SendGrid's v3 API."""
+
+import re
+import time
+from datetime import timedelta
+
+from providers.adapters.sendgrid import webhooks as sendgrid_events
+from providers.adapters.sendgrid.webhooks import message_id
+from providers.base import Message, Site, per_second, receipts_from
+from providers.common import untrusted
+from providers.common.events import REFERENCE_TAG, TENANT_TAG, News
+from providers.common.signatures import configured
+from providers.http.api import ApiSettings
+from providers.http.exchange import Answer, BaseUrl, Credential, bearer
+from providers.http.status import API_FAULTS, bounded_wait, listed, looked_up, refusal, summary
+from providers.mail.api import INCOMPLETE, EmailApi
+from providers.mail.extras import attachments, base64_text, unsubscribe_headers
+from providers.mail.mailbox import Mailbox, Parties, one_line
+from schemas.content import Attachment
+from schemas.outcomes import (
+    Callback,
+    Capabilities,
+    Fault,
+    Outcome,
+    Receipt,
+    ReceiptStatus,
+    Sent,
+    Throttled,
+)
+from schemas.units import Duration
+
+_ACTIVITY_STATUSES = {
+    "processed": ReceiptStatus.QUEUED,
+    "processing": ReceiptStatus.QUEUED,
+    "delivered": ReceiptStatus.DELIVERED,
+    "not_delivered": ReceiptStatus.UNDELIVERED,
+}
+_EPOCH_SECONDS = re.compile(r"[0-9]{1,12}")
+
+
+class SendGridSettings(ApiSettings):
+    base_url: BaseUrl = "https://api.sendgrid.com"
+    api_key: Credential
+    verification_key: str | None = None
+    look_up: bool = False
+    # SendGrid repeats a callback for 24 hours, and does not say that it signs each one afresh.
+    callback_tolerance: Duration = timedelta(hours=25)
+
+
+class SendGrid(EmailApi[SendGridSettings]):
+    settings_model = SendGridSettings
+    rates = per_second(10_000)
+    receipts_need = ("verification_key", "look_up")
+
+    def __init__(self, settings: SendGridSettings, site: Site) -> None:
+        super().__init__(settings, site)
+        key = settings.verification_key
+        self._key = None if key is None else sendgrid_events.public_key(key)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        signed, polls = self._key is not None, self.settings.look_up
+        return receipts_from(self.settings, callbacks=signed, by_id=polls, by_reference=polls)
+
+    def standing_headers(self) -> dict[str, str]:
+        return bearer(self.settings.api_key)
+
+    async def submit(self, message: Message, people: Parties) -> Outcome:
+        content = message.content
+        subject = one_line(content.subject)
+        if not subject or not (content.body or content.html):
+            return INCOMPLETE
+        answer = await self.post_json("/v3/mail/send", self._mail(message, people, subject))
+        if not isinstance(answer, Answer):
+            return answer
+        if answer.ok:
+            return Sent(message_id(answer.header("x-message-id")), summary(answer))
+        return _refusal(answer, self.sender_fault(people))
+
+    async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
+        if not self.settings.look_up:
+            return None
+        if untrusted.path_segment(provider_message_id):
+            query, echoed = f'msg_id LIKE "{provider_message_id}%"', None
+        elif untrusted.our_reference(reference):
+            query, echoed = f"(unique_args['{REFERENCE_TAG}']=\"{reference}\")", reference
+        else:
+            return None
+        found = looked_up(await self.get("/v3/messages", {"query": query, "limit": "10"}))
+        for item in listed(found, "messages"):
+            their_id = message_id(item.get("msg_id"))
+            if echoed or their_id == provider_message_id:
+                word = untrusted.token(item.get("status")) or "unknown"
+                status = _ACTIVITY_STATUSES.get(word, ReceiptStatus.UNKNOWN)
+                return Receipt(status, word, their_id, echoed)
+        return None
+
+    def verify(self, callback: Callback) -> None:
+        key = configured(self._key, "verification_key")
+        sendgrid_events.verify(callback, key, self.settings.callback_tolerance)
+
+    def parse(self, callback: Callback) -> News:
+        return sendgrid_events.parse(callback, self.site.tenant)
+
+    def _mail(self, message: Message, people: Parties, subject: str) -> dict[str, object]:
+        arguments = {REFERENCE_TAG: message.reference, TENANT_TAG: self.site.tenant}
+        parts = (("text/plain", message.content.body), ("text/html", message.content.html))
+        mail: dict[str, object] = {
+            "personalizations": [{"to": [_party(people.to)], "custom_args": arguments}],
+            "from": _party(people.sender),
+            "subject": subject,
+            "content": [{"type": kind, "value": text} for kind, text in parts if text],
+        }
+        if people.reply_to:
+            mail["reply_to"] = _party(people.reply_to)
+        if message.content.attachments:
+            mail["attachments"] = [_attachment(each) for each in attachments(message.content)]
+        if headers := unsubscribe_headers(message.content):
+            mail["headers"] = headers
+        return mail
+
+
+def _attachment(file: Attachment) -> dict[str, str]:
+    # SendGrid refuses a semicolon in either, and a comma in a name.
+    described = {
+        "filename": file.filename.replace(";", "_").replace(",", "_"),
+        "type": file.content_type.partition(";")[0],
+        "disposition": "inline" if file.content_id else "attachment",
+    }
+    inline = {"content_id": file.content_id} if file.content_id else {}
+    return {**described, "content": base64_text(file.content), **inline}
+
+
+def _party(mailbox: Mailbox) -> dict[str, str]:
+    if mailbox.name:
+        return {"email": mailbox.address, "name": mailbox.name}
+    return {"email": mailbox.address}
+
+
+def _refusal(answer: Answer, sender_fault: Fault) -> Outcome:
+    first = untrusted.first_mapping(answer.fields().get("errors"))
+    text = untrusted.text(first.get("message"))
+    reset = answer.header("x-ratelimit-reset") or ""
+    if answer.status == 429 and _EPOCH_SECONDS.fullmatch(reset):
+        return Throttled(bounded_wait(int(reset) - time.time()), summary(answer, text))
+    unverified = answer.status == 403 and first.get("field") == "from"
+    return refusal(answer, API_FAULTS, text=text, fault=sender_fault if unverified else None)

@@ -1,0 +1,105 @@
+"""SendGrid's Event Webhook: its signature, and its events in our terms."""
+
+from base64 import b64decode
+from datetime import timedelta
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ec import ECDSA, EllipticCurvePublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import load_der_public_key
+
+from providers.base import BadCallback
+from providers.common import untrusted
+from providers.common.events import REFERENCE_TAG, News, blames_the_address, event_id, is_ours
+from providers.common.signatures import WRONG_SIGNATURE, require_fresh, signed_bytes
+from schemas.errors import BadInput
+from schemas.outcomes import Callback, ConsentSignal, Receipt, ReceiptStatus
+from schemas.vocabulary import Channel, SuppressionReason
+
+_STATUSES = {
+    "processed": ReceiptStatus.QUEUED,
+    "deferred": ReceiptStatus.DEFERRED,
+    "delivered": ReceiptStatus.DELIVERED,
+    "dropped": ReceiptStatus.UNDELIVERED,
+    "bounce": ReceiptStatus.UNDELIVERED,
+    "open": ReceiptStatus.OPENED,
+    "click": ReceiptStatus.CLICKED,
+    "spamreport": ReceiptStatus.COMPLAINED,
+    "unsubscribe": ReceiptStatus.UNSUBSCRIBED,
+    "group_unsubscribe": ReceiptStatus.UNSUBSCRIBED,
+}
+# Leaving or rejoining a group says nothing about other mail, so neither is here.
+_REASONS = {"spamreport": SuppressionReason.COMPLAINT, "unsubscribe": SuppressionReason.OPT_OUT}
+# "Bounced Address" is not here: SendGrid's list also holds bounces that the sender caused.
+_DROP_REASONS = {
+    "Spam Reporting Address": SuppressionReason.COMPLAINT,
+    "Unsubscribed Address": SuppressionReason.OPT_OUT,
+}
+_OUR_FAULT_CLASSES = ("Content", "Reputation", "Technical", "Frequency or Volume Too High")
+
+
+def public_key(encoded: str) -> EllipticCurvePublicKey:
+    try:
+        key = load_der_public_key(b64decode(encoded))
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, EllipticCurvePublicKey):
+        cause = "must be the base64 key that SendGrid shows for a signed Event Webhook"
+        raise BadInput("invalid_key", cause, "verification_key")
+    return key
+
+
+def verify(callback: Callback, key: EllipticCurvePublicKey, tolerance: timedelta) -> None:
+    timestamp = callback.headers.get("x-twilio-email-event-webhook-timestamp", "")
+    signature = callback.headers.get("x-twilio-email-event-webhook-signature", "")
+    require_fresh(timestamp, callback, tolerance)
+    try:
+        key.verify(b64decode(signature), signed_bytes(timestamp + callback.body), ECDSA(SHA256()))
+    except (InvalidSignature, ValueError):
+        raise BadCallback(WRONG_SIGNATURE) from None
+
+
+def message_id(value: object) -> str | None:
+    """Events and look-ups add a dot and routing details to the id that sending returned."""
+    return untrusted.token(value.partition(".")[0]) if isinstance(value, str) else None
+
+
+def parse(callback: Callback, tenant: str) -> News:
+    events = untrusted.mappings(untrusted.json_value(callback.body))
+    return [news for event in events if is_ours(event, tenant) for news in _read(event)]
+
+
+def _read(event: dict[str, Any]) -> News:
+    if (kind := untrusted.token(event.get("event"))) is None:
+        return []
+    status = _STATUSES.get(kind, ReceiptStatus.UNKNOWN)
+    code = untrusted.token(event.get("status"))
+    detail = untrusted.text(event.get("reason") or event.get("response"))
+    reason = _DROP_REASONS.get(detail or "") if kind == "dropped" else _REASONS.get(kind)
+    if kind == "bounce" and _is_dead_address(event, code):
+        status, reason = ReceiptStatus.BOUNCED, SuppressionReason.HARD_BOUNCE
+
+    news: News = []
+    at = untrusted.epoch_time(event.get("timestamp"))
+    their_id = message_id(event.get("sg_message_id"))
+    reference = untrusted.our_reference(event.get(REFERENCE_TAG))
+    if their_id or reference:  # A late bounce may name only the address.
+        opted_out = kind == "dropped" and reason is not None
+        news.append(Receipt(status, kind, their_id, reference, code, detail, at, opted_out))
+    if reason and (address := untrusted.address(event.get("email"))):
+        news.append(ConsentSignal(Channel.EMAIL, address, reason, _event_id(event), occurred_at=at))
+    return news
+
+
+def _is_dead_address(event: dict[str, Any], code: str | None) -> bool:
+    return (
+        event.get("type", "bounce") == "bounce"
+        and blames_the_address(code)
+        and event.get("bounce_classification") not in _OUR_FAULT_CLASSES
+    )
+
+
+def _event_id(event: dict[str, Any]) -> str:
+    facts = [event.get(name) for name in ("event", "timestamp", "sg_message_id", "smtp-id")]
+    return untrusted.token(event.get("sg_event_id")) or event_id(*facts)

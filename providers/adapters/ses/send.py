@@ -1,0 +1,131 @@
+"""Email through Amazon SES v2, with its events from SNS."""
+
+from collections.abc import Awaitable
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from pydantic import Field, model_validator
+
+from providers.adapters.ses import webhooks as ses_events
+from providers.adapters.ses.aws_signature import AwsSigner
+from providers.adapters.ses.sns import Topic
+from providers.base import Message, Site, receipts_from
+from providers.common import untrusted
+from providers.common.events import REFERENCE_TAG, TENANT_TAG, News
+from providers.common.signatures import configured
+from providers.http.api import JSON_HEADERS, ApiSettings
+from providers.http.exchange import Answer, BaseUrl, Credential, Result
+from providers.http.status import API_FAULTS, is_missing, looked_up, refusal, summary
+from providers.http.urls import locate
+from providers.mail.api import EmailApi
+from providers.mail.mailbox import Parties
+from providers.mail.mime import compose
+from schemas.outcomes import Callback, Capabilities, Failed, Fault, Outcome, Receipt, Sent
+from schemas.units import Duration
+
+_REGION = r"[a-z]{2}(-[a-z]+)+-[0-9]{1,2}"
+_ACCOUNT_ERRORS = frozenset(
+    {"AccountSuspendedException", "SendingPausedException", "LimitExceededException"}
+)
+_NOT_ASCII = Failed(Fault.REFUSED, "smtputf8_not_supported", "SES takes only ASCII addresses")
+
+
+class SesSettings(ApiSettings):
+    region: str = Field(pattern=f"^{_REGION}$")
+    access_key_id: str = Field(pattern=r"^[A-Za-z0-9]{1,128}$")
+    secret_access_key: Credential
+    session_token: Credential | None = None
+    configuration_set: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    topic_arn: str | None = Field(
+        default=None, pattern=f"^arn:aws(-us-gov)?:sns:{_REGION}:[0-9]{{12}}:[A-Za-z0-9_-]+$"
+    )
+    sns_url: BaseUrl | None = None
+    look_up: bool = False
+    callback_tolerance: Duration = timedelta(hours=2)  # SNS repeats for an hour at most.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _regional_endpoint(cls, value: Any) -> Any:
+        region = untrusted.path_segment(untrusted.mapping(value).get("region"))
+        return {"base_url": f"https://email.{region}.amazonaws.com", **value}
+
+
+class Ses(EmailApi[SesSettings]):
+    settings_model = SesSettings
+    receipts_need = ("topic_arn", "look_up")
+
+    def __init__(self, settings: SesSettings, site: Site) -> None:
+        super().__init__(settings, site)
+        secret = settings.secret_access_key.get_secret_value()
+        token = settings.session_token.get_secret_value() if settings.session_token else None
+        self._signer = AwsSigner(settings.access_key_id, secret, token, settings.region, "ses")
+        self._topic = None
+        if arn := settings.topic_arn:
+            url = settings.sns_url or f"https://sns.{arn.split(':')[3]}.amazonaws.com"
+            self._topic = Topic(arn, url, settings.callback_tolerance, self.client)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        settings = self.settings
+        return receipts_from(settings, callbacks=bool(self._topic), by_id=settings.look_up)
+
+    async def submit(self, message: Message, people: Parties) -> Outcome:
+        if not people.are_ascii:
+            return _NOT_ASCII
+        message_id = f"<{message.idempotency_key}@{people.sender.domain}>"  # SES replaces it.
+        request: dict[str, object] = {
+            "Destination": {"ToAddresses": [people.to.address]},
+            "Content": {"Raw": {"Data": compose(message.content, people, message_id)}},
+            "EmailTags": [
+                {"Name": REFERENCE_TAG, "Value": message.reference},
+                {"Name": TENANT_TAG, "Value": self.tenant_tag},
+            ],
+        }
+        if self.settings.configuration_set:
+            request["ConfigurationSetName"] = self.settings.configuration_set
+        answer = await self._signed("/v2/email/outbound-emails", msgspec.json.encode(request))
+        if not isinstance(answer, Answer):
+            return answer
+        if answer.ok:
+            return Sent(untrusted.token(answer.fields().get("MessageId")), summary(answer))
+        return _refusal(answer, self.sender_fault(people))
+
+    async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
+        if not self.settings.look_up or not untrusted.path_segment(provider_message_id):
+            return None
+        answer = await self._signed(f"/v2/email/insights/{provider_message_id}/", None)
+        return None if is_missing(answer) else ses_events.insight(looked_up(answer))
+
+    async def handshake(self, callback: Callback) -> str | None:
+        topic = configured(self._topic, "topic_arn")
+        return "" if await topic.confirm_subscription(callback) else None
+
+    async def prepare(self, callback: Callback) -> None:
+        await configured(self._topic, "topic_arn").fetch_certificate(callback)
+
+    def verify(self, callback: Callback) -> None:
+        configured(self._topic, "topic_arn").verify(callback)
+
+    def parse(self, callback: Callback) -> News:
+        return ses_events.parse(callback, self.tenant_tag)
+
+    def _signed(self, path: str, body: bytes | None) -> Awaitable[Result]:
+        target = locate(self.settings.base_url + path)
+        signature = self._signer.headers(target, body) if target else {}
+        return self.client.request(target, JSON_HEADERS | signature, body)
+
+
+def _refusal(answer: Answer, sender_fault: Fault) -> Outcome:
+    fields = answer.fields()
+    code = untrusted.token((answer.header("x-amzn-errortype") or "").partition(":")[0])
+    text = untrusted.text(fields.get("message") or fields.get("Message"))
+    words = (text or "").lower()
+    if answer.status == 403:
+        text = None  # A complaint about a signature quotes the request, its session token too.
+    elif text and "daily" in words and "quota" in words:
+        return Failed(Fault.PROVIDER, "daily_quota", text, summary(answer, code, text))
+    fault = Fault.PROVIDER if code in _ACCOUNT_ERRORS else None
+    if code == "MailFromDomainNotVerifiedException" or "not verified" in words:
+        fault = sender_fault
+    return refusal(answer, API_FAULTS, code=code, text=text, fault=fault)

@@ -1,0 +1,178 @@
+"""Email through any SMTP server. Its acceptance is final."""
+
+import asyncio
+from typing import Literal
+
+from aiosmtplib import (
+    SMTP,
+    SMTPAuthenticationError,
+    SMTPException,
+    SMTPResponseException,
+    SMTPServerDisconnected,
+)
+from pydantic import Field, SecretStr
+
+from providers.adapters.smtp.codes import Stage, broken, refusal
+from providers.adapters.smtp.pool import IdleConnections, abort, hang_up
+from providers.base import Concurrency, Message, Provider, ProviderSettings, Site
+from providers.common import untrusted
+from providers.common.networks import is_loopback
+from providers.common.tls import CaFile, client_context
+from providers.mail.mailbox import Parties, configured_sender, parties
+from providers.mail.mime import compose
+from schemas.errors import BadInput
+from schemas.outcomes import Failed, Fault, Outcome, Sent
+from schemas.vocabulary import Channel
+
+_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
+_HOST_NAME = r"^[A-Za-z0-9_:-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?$"
+_NO_SMTPUTF8 = Failed(
+    Fault.REFUSED, "smtputf8_not_supported", "the server cannot take an address that is not ASCII"
+)
+
+
+class SmtpSettings(ProviderSettings):
+    concurrency: Concurrency = 16  # Also the size of the pool.
+    host: str = Field(pattern=_HOST_NAME)
+    port: int | None = Field(default=None, ge=1, le=65535)
+    tls: Literal["starttls", "implicit", "none"] = "starttls"
+    ca_file: CaFile | None = None
+    username: str | None = Field(default=None, min_length=1)
+    password: SecretStr | None = None
+    helo_name: str | None = Field(default=None, pattern=_HOST_NAME)
+
+    @property
+    def endpoint(self) -> tuple[str, int]:
+        return self.host, self.port or _PORTS[self.tls]
+
+
+class _Transaction:
+    """One message's conversation. It remembers how far it got, which decides what silence means."""
+
+    def __init__(self, people: Parties, data: bytes) -> None:
+        self.stage = Stage.CONNECT
+        self.needs_utf8 = not people.are_ascii
+        self._people = people
+        self._data = data
+
+    async def run(self, connection: SMTP) -> str:
+        """The server's acceptance. Any other reply is raised."""
+        sender = f"FROM:<{self._people.sender.address}>"
+        if self.needs_utf8:
+            sender += " BODY=8BITMIME SMTPUTF8"
+        self.stage = Stage.SENDER
+        await _command(connection, f"MAIL {sender}", 2)
+        self.stage = Stage.RECIPIENT
+        await _command(connection, f"RCPT TO:<{self._people.to.address}>", 2)
+        # The library's `data` would not tell us on which side of the final dot it failed.
+        self.stage = Stage.DATA
+        await _command(connection, "DATA", 3)
+        if (protocol := connection.protocol) is None:
+            raise SMTPServerDisconnected("Connection lost")
+        protocol.write(self._data.replace(b"\n.", b"\n..") + b".\r\n")
+        self.stage = Stage.HANDED_OVER
+        reply = await protocol.read_response()
+        if reply.code // 100 != 2:
+            raise SMTPResponseException(reply.code, reply.message)
+        return f"{reply.code} {untrusted.text(reply.message) or ''}".strip()
+
+
+async def _command(connection: SMTP, line: str, expected_class: int) -> None:
+    reply = await connection.execute_command(line.encode())
+    if reply.code // 100 != expected_class:
+        raise SMTPResponseException(reply.code, reply.message)
+
+
+class Smtp(Provider[SmtpSettings]):
+    settings_model = SmtpSettings
+    channels = frozenset({Channel.EMAIL})
+
+    def __init__(self, settings: SmtpSettings, site: Site) -> None:
+        super().__init__(settings, site)
+        _check_login(settings)
+        self._sender = configured_sender(settings)
+        self._idle = IdleConnections(settings.concurrency)
+
+    async def send(self, message: Message) -> Outcome:
+        people = parties(message.content, self._sender)
+        if isinstance(people, Failed):
+            return people
+        # The same for every attempt, so that a mailbox can recognise a copy.
+        message_id = f"<{message.idempotency_key}@{people.sender.domain}>"
+        transaction = _Transaction(people, compose(message.content, people, message_id))
+        try:
+            async with asyncio.timeout(self.settings.call_seconds):
+                accepted = await self._deliver(transaction)
+        except SMTPAuthenticationError as reply:
+            # Not the server's words, which may repeat the login.
+            return Failed(Fault.PROVIDER, "login_refused", f"{reply.code} the login was refused")
+        except SMTPResponseException as reply:
+            own_sender = people.sender.address != self._sender.address
+            return refusal(transaction.stage, reply.code, reply.message, own_sender=own_sender)
+        except (SMTPException, OSError) as error:
+            return broken(transaction.stage, error)
+        return Sent(untrusted.token(message_id), accepted) if accepted else _NO_SMTPUTF8
+
+    async def close(self) -> None:
+        self._idle.close()
+
+    async def _deliver(self, transaction: _Transaction) -> str | None:
+        if connection := self._idle.take():
+            try:
+                return await self._use(connection, transaction)
+            except (SMTPException, OSError) as error:
+                if not _is_worn_out(transaction.stage, error):
+                    raise
+        transaction.stage = Stage.CONNECT
+        return await self._use(self._new_connection(), transaction)
+
+    async def _use(self, connection: SMTP, transaction: _Transaction) -> str | None:
+        accepted = None
+        try:
+            if not connection.is_connected:
+                await connection.connect()
+            if connection.is_ehlo_or_helo_needed:
+                await connection.ehlo()
+            if not transaction.needs_utf8 or connection.supports_extension("smtputf8"):
+                accepted = await transaction.run(connection)
+        except SMTPResponseException:
+            hang_up(connection)
+            raise
+        except BaseException:
+            abort(connection)
+            raise
+        self._idle.keep(connection)
+        return accepted
+
+    def _new_connection(self) -> SMTP:
+        settings = self.settings
+        host, port = settings.endpoint
+        return SMTP(
+            hostname=host,
+            port=port,
+            use_tls=settings.tls == "implicit",
+            start_tls=settings.tls == "starttls",
+            tls_context=None if settings.tls == "none" else client_context(settings.ca_file),
+            username=settings.username,
+            password=settings.password.get_secret_value() if settings.password else None,
+            local_hostname=settings.helo_name or self._sender.domain,
+            timeout=None,  # One deadline covers the whole call.
+        )
+
+
+def _is_worn_out(stage: Stage, error: Exception) -> bool:
+    """Whether a pooled connection was at fault: closed, or past the server's messages per visit."""
+    if stage is Stage.HANDED_OVER:
+        return False
+    return (
+        stage is Stage.SENDER or not isinstance(error, SMTPResponseException) or error.code == 421
+    )
+
+
+def _check_login(settings: SmtpSettings) -> None:
+    if bool(settings.username) != bool(settings.password):
+        missing = "password" if settings.username else "username"
+        raise BadInput("incomplete_login", "set both username and password, or neither", missing)
+    if settings.username and settings.tls == "none" and not is_loopback(settings.host):
+        cause = "the password would cross the network in clear; use starttls or implicit"
+        raise BadInput("login_without_tls", cause, "tls")

@@ -1,0 +1,129 @@
+"""SMS and WhatsApp through Twilio's Messages API."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+import msgspec
+from pydantic import Field
+
+from providers.adapters.twilio import webhooks as twilio_callbacks
+from providers.adapters.twilio.codes import THROTTLES, fault_of, rates_of
+from providers.adapters.twilio.webhooks import REFERENCE_PARAMETER, WHATSAPP_PREFIX
+from providers.base import LookUpFailed, Message, Site, receipts_from
+from providers.common import untrusted
+from providers.common.events import News
+from providers.http.api import ApiProvider, ApiSettings
+from providers.http.exchange import Answer, BaseUrl, Credential
+from providers.http.forms import as_strings
+from providers.http.status import API_FAULTS, is_missing, looked_up, refusal, summary
+from providers.http.urls import basic_auth
+from schemas.content import Content
+from schemas.errors import BadInput
+from schemas.outcomes import (
+    Callback,
+    Capabilities,
+    Failed,
+    Fault,
+    Outcome,
+    Receipt,
+    Sent,
+)
+from schemas.units import Rate
+from schemas.vocabulary import PHONE_CHANNELS, Channel
+
+# Unless asked, Twilio repeats a callback only when it could not connect. This part is not signed.
+_REPEAT_CALLBACKS = "#rc=3&rp=all"
+_NO_BODY = Failed(Fault.REFUSED, "body_required", "Twilio needs a body, or data.content_sid")
+
+
+class TwilioSettings(ApiSettings):
+    base_url: BaseUrl = "https://api.twilio.com"
+    account_sid: str = Field(pattern=r"^AC[0-9A-Za-z]{1,64}$")
+    auth_token: Credential
+    messaging_service_sid: str | None = Field(default=None, pattern=r"^MG[0-9A-Za-z]{1,64}$")
+
+
+class Twilio(ApiProvider[TwilioSettings]):
+    settings_model = TwilioSettings
+    channels = PHONE_CHANNELS
+    # Empty TwiML, so that an inbound message gets no reply.
+    acknowledgement = ('<?xml version="1.0" encoding="UTF-8"?><Response/>', "text/xml")
+
+    def __init__(self, settings: TwilioSettings, site: Site) -> None:
+        super().__init__(settings, site)
+        if not settings.sender and not settings.messaging_service_sid:
+            raise BadInput("no_sender", "set this or messaging_service_sid", "from")
+        self._messages = f"/2010-04-01/Accounts/{settings.account_sid}/Messages"
+        self._callback_prefix = None
+        if site.callback_url and self.capabilities.receipts:
+            joint = "&" if "?" in site.callback_url else "?"
+            self._callback_prefix = f"{site.callback_url}{joint}{REFERENCE_PARAMETER}="
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return receipts_from(self.settings, by_id=True)
+
+    def standing_headers(self) -> dict[str, str]:
+        login = f"{self.settings.account_sid}:{self.settings.auth_token.get_secret_value()}"
+        return {"authorization": basic_auth(login.encode())}
+
+    def declared_rates(self, channel: Channel, sender: str | None) -> Sequence[Rate]:
+        # A messaging service picks among senders that we cannot see, and queues for them.
+        sender = sender or self.settings.sender
+        return rates_of(channel, sender.removeprefix(WHATSAPP_PREFIX)) if sender else ()
+
+    async def send(self, message: Message) -> Outcome:
+        content = message.content
+        if not (form := _what_it_says(content)):
+            return _NO_BODY
+        prefix = WHATSAPP_PREFIX if content.channel is Channel.WHATSAPP else ""
+        form["To"] = prefix + content.to
+        if sender := content.sender or self.settings.sender:
+            form["From"] = prefix + sender.removeprefix(WHATSAPP_PREFIX)
+        if self.settings.messaging_service_sid:
+            form["MessagingServiceSid"] = self.settings.messaging_service_sid
+        if self._callback_prefix:
+            form["StatusCallback"] = self._callback_prefix + message.reference + _REPEAT_CALLBACKS
+        answer = await self.post_form(f"{self._messages}.json", form)
+        return _outcome(answer, sender) if isinstance(answer, Answer) else answer
+
+    async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
+        if not provider_message_id:
+            return None
+        url = f"{self._messages}/{quote(provider_message_id, safe='')}.json"
+        answer = await self.get(url)
+        if is_missing(answer):
+            return None
+        found = looked_up(answer)
+        if "status" not in found:
+            raise LookUpFailed("the provider's answer had no status")
+        return twilio_callbacks.receipt(
+            provider_message_id, found["status"], found.get("error_code"), found.get("from")
+        )
+
+    def verify(self, callback: Callback) -> None:
+        twilio_callbacks.verify(callback, self.settings.auth_token.get_secret_value().encode())
+
+    def parse(self, callback: Callback) -> News:
+        return twilio_callbacks.parse(callback)
+
+
+def _what_it_says(content: Content) -> dict[str, str]:
+    data = content.data or {}
+    template = data.get("content_sid") if content.channel is Channel.WHATSAPP else None
+    if not isinstance(template, str):
+        return {"Body": content.body} if content.body else {}
+    variables = as_strings(untrusted.mapping(data.get("content_variables")))
+    return {"ContentSid": template, "ContentVariables": msgspec.json.encode(variables).decode()}
+
+
+def _outcome(answer: Answer, sender: str | None) -> Outcome:
+    fields = answer.fields()
+    if answer.ok:
+        status = untrusted.token(fields.get("status"))
+        if status not in ("failed", "undelivered"):
+            return Sent(untrusted.token(fields.get("sid")), summary(answer, status))
+    code = untrusted.token(fields.get("error_code" if answer.ok else "code"))
+    text = untrusted.text(fields.get("error_message" if answer.ok else "message"))
+    fault, throttled = fault_of(code, sender), code in THROTTLES
+    return refusal(answer, API_FAULTS, code=code, text=text, fault=fault, throttled=throttled)

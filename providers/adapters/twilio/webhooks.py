@@ -1,0 +1,81 @@
+"""Twilio's status callbacks and inbound messages."""
+
+import hmac
+from base64 import b64encode
+from urllib.parse import urlsplit
+
+from providers.adapters.twilio.codes import STATUSES, fault_of
+from providers.base import BadCallback
+from providers.common import untrusted
+from providers.common.events import News, keyword_consent, with_consent
+from providers.common.signatures import require_match, signed_bytes
+from providers.http.forms import read_form
+from schemas.outcomes import Callback, Fault, Receipt, ReceiptStatus
+from schemas.vocabulary import Channel
+
+REFERENCE_PARAMETER = "ref"
+WHATSAPP_PREFIX = "whatsapp:"
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def verify(callback: Callback, auth_token: bytes) -> None:
+    """Twilio signs no time, so a repeat can be recognised only by its message id and status."""
+    try:
+        urls = _spellings(callback.url)
+    except ValueError:
+        raise BadCallback("the URL is unreadable") from None
+    fields = "".join(name + value for name, value in sorted(set(read_form(callback.body))))
+    expected = (b64encode(hmac.digest(auth_token, signed_bytes(u + fields), "sha1")) for u in urls)
+    require_match(expected, [callback.headers.get("x-twilio-signature", "")])
+
+
+def _spellings(url: str) -> tuple[str, str]:
+    """Twilio signs the URL sometimes with its port and sometimes without."""
+    parts = urlsplit(url)
+    if parts.port is None:
+        other = f"{parts.netloc}:{_DEFAULT_PORTS.get(parts.scheme)}"
+    else:
+        other = parts.netloc.rpartition(":")[0]
+    return url, url.replace(parts.netloc, other, 1)
+
+
+def receipt(
+    sid: object, status: object, code: object, sender: object, reference: str | None = None
+) -> Receipt:
+    word = untrusted.token(status) or "unknown"
+    error_code = untrusted.token(code or None)
+    ours = STATUSES.get(word, ReceiptStatus.UNKNOWN)
+    fault = fault_of(error_code, sender) if ours is ReceiptStatus.UNDELIVERED else None
+    if fault is Fault.RECIPIENT:
+        ours = ReceiptStatus.BOUNCED
+    return Receipt(
+        ours,
+        word,
+        untrusted.token(sid),
+        reference,
+        error_code,
+        opted_out=fault is Fault.OPT_OUT,
+        declined=fault is Fault.DECLINED,
+    )
+
+
+def parse(callback: Callback) -> News:
+    form = dict(read_form(callback.body))
+    sid = untrusted.token(form.get("MessageSid"))
+    status = form.get("MessageStatus") or form.get("SmsStatus")
+    if sid is None:
+        return []
+    if status in (None, "receiving", "received"):
+        # OptOutType is Twilio's verdict under Advanced Opt-Out, whose keywords the user chooses.
+        word = form.get("OptOutType") or form.get("Body")
+        return keyword_consent(word, *_party(form.get("From", "")), sid)
+
+    query = dict(read_form(callback.url.partition("?")[2]))
+    reference = untrusted.our_reference(query.get(REFERENCE_PARAMETER))
+    news = receipt(sid, status, form.get("ErrorCode"), form.get("From"), reference)
+    return with_consent(news, *_party(form.get("To", "")), f"{sid}/{news.code}")
+
+
+def _party(address: str) -> tuple[Channel, str]:
+    channel = Channel.WHATSAPP if address.startswith(WHATSAPP_PREFIX) else Channel.SMS
+    return channel, address.removeprefix(WHATSAPP_PREFIX)

@@ -1,0 +1,73 @@
+"""Vonage's delivery receipts and inbound messages, which come as a query, a form or JSON."""
+
+import hashlib
+import hmac
+from datetime import timedelta
+from typing import Literal
+
+from providers.common import untrusted
+from providers.common.events import News, keyword_consent, with_consent
+from providers.common.signatures import require_fresh, require_match, signed_bytes
+from providers.http.forms import read_form
+from schemas.outcomes import Callback, Receipt, ReceiptStatus
+from schemas.vocabulary import Channel
+
+SignatureMethod = Literal["md5hash", "md5", "sha1", "sha256", "sha512"]
+
+_STATUSES = {
+    "accepted": ReceiptStatus.SENT,
+    "buffered": ReceiptStatus.DEFERRED,
+    "delivered": ReceiptStatus.DELIVERED,
+    "expired": ReceiptStatus.UNDELIVERED,
+    "failed": ReceiptStatus.UNDELIVERED,
+    "rejected": ReceiptStatus.UNDELIVERED,
+}
+_DEAD_NUMBER = ("3", "4")  # No longer active, and barred.
+_OPTED_OUT = "9"
+
+
+def _fields(callback: Callback) -> dict[str, str]:
+    if callback.method == "GET":
+        return dict(read_form(callback.url.partition("?")[2]))
+    if callback.body.lstrip().startswith("{"):
+        return {name: str(value) for name, value in untrusted.json_object(callback.body).items()}
+    return dict(read_form(callback.body))
+
+
+def verify(
+    callback: Callback, secret: bytes, method: SignatureMethod, tolerance: timedelta
+) -> None:
+    fields = _fields(callback)
+    require_fresh(fields.get("timestamp", ""), callback, tolerance)
+    offered = fields.pop("sig", "").lower()
+    pairs = [f"&{n}={v.replace('&', '_').replace('=', '_')}" for n, v in sorted(fields.items())]
+    content = signed_bytes("".join(pairs))
+    if method == "md5hash":
+        expected = hashlib.md5(content + secret).digest()
+    else:
+        expected = hmac.digest(secret, content, method)
+    require_match([expected.hex().encode()], [offered])
+
+
+def receipt(message_id: object, status: object, code: object, reference: object = None) -> Receipt:
+    word = untrusted.token(status) or "unknown"
+    ours = _STATUSES.get(word, ReceiptStatus.UNKNOWN)
+    error = untrusted.token(code) if ours is ReceiptStatus.UNDELIVERED else None
+    return Receipt(
+        ReceiptStatus.BOUNCED if error in _DEAD_NUMBER else ours,
+        word,
+        untrusted.token(message_id),
+        untrusted.our_reference(reference),
+        error,
+        opted_out=error == _OPTED_OUT,
+    )
+
+
+def parse(callback: Callback) -> News:
+    fields = _fields(callback)
+    message_id, number = fields.get("messageId"), untrusted.phone_number(fields.get("msisdn"))
+    if "status" not in fields:
+        at = untrusted.epoch_time(fields.get("timestamp"))
+        return keyword_consent(fields.get("text"), Channel.SMS, number, message_id, at)
+    news = receipt(message_id, fields["status"], fields.get("err-code"), fields.get("client-ref"))
+    return with_consent(news, Channel.SMS, number)

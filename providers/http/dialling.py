@@ -1,0 +1,117 @@
+"""Opens connections: directly, to a checked address, or through the operator's proxy."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable
+from typing import TypeVar
+from urllib.request import getproxies, proxy_bypass
+
+from providers.common.networks import is_loopback
+from providers.common.tls import client_context
+from providers.http.connection import Connection
+from providers.http.exchange import Answer, HttpSettings
+from providers.http.urls import Origin, locate
+from schemas.outcomes import Failed, Fault
+
+ProtocolT = TypeVar("ProtocolT", bound=asyncio.Protocol)
+
+CONNECT_TIMEOUT = Failed(Fault.PROVIDER, "connect_timeout", "no connection was made in time")
+CONNECT_FAILED = Failed(Fault.PROVIDER, "connect_failed", "the connection was refused or broke")
+DNS_FAILED = Failed(Fault.PROVIDER, "dns_failed", "the host name could not be resolved in time")
+_TLS_FAILED = Failed(Fault.PROVIDER, "tls_failed", "the TLS handshake or the certificate failed")
+_LARGEST_PROXY_ANSWER = 16 * 1024
+
+
+class _NoTunnel(Exception):
+    """The text holds nothing from the proxy's URL, which may have a password."""
+
+
+class Dialler:
+    def __init__(self, settings: HttpSettings, alpn: str = "http/1.1") -> None:
+        self._ca_file = settings.ca_file
+        self._seconds = settings.connect_seconds
+        self._alpn = alpn
+
+    async def dial(
+        self, new: Callable[[], ProtocolT], origin: Origin, address: str | None, seconds: float
+    ) -> ProtocolT | Failed:
+        """With an `address`, neither DNS nor a proxy is asked: their answer could differ."""
+        try:
+            async with asyncio.timeout(min(seconds, self._seconds)):
+                if address is None and (proxy := _proxy_for(origin)):
+                    return await self._tunnel(new, origin, proxy)
+                return await self._connect(new, origin, address or origin.host, self._alpn)
+        except TimeoutError:
+            return CONNECT_TIMEOUT
+        except socket.gaierror:
+            return DNS_FAILED
+        except ssl.SSLError:
+            return _TLS_FAILED
+        except OSError:
+            return CONNECT_FAILED
+        except _NoTunnel as error:
+            return Failed(Fault.PROVIDER, "proxy_failed", str(error))
+
+    async def _connect(
+        self, new: Callable[[], ProtocolT], origin: Origin, address: str, alpn: str
+    ) -> ProtocolT:
+        _, protocol = await asyncio.get_running_loop().create_connection(
+            new,
+            address,
+            origin.port,
+            ssl=client_context(self._ca_file, alpn) if origin.tls else None,
+            server_hostname=origin.host.rstrip(".") if origin.tls else None,
+        )
+        return protocol
+
+    async def _tunnel(self, new: Callable[[], ProtocolT], origin: Origin, url: str) -> ProtocolT:
+        if (proxy := locate(url if "://" in url else f"http://{url}")) is None:
+            raise _NoTunnel("HTTPS_PROXY is not an http or https URL")
+        host = f"[{origin.host}]" if ":" in origin.host else origin.host
+        head = f"CONNECT {host}:{origin.port} HTTP/1.1\r\nhost: {host}:{origin.port}\r\n"
+        if proxy.login:
+            head += f"proxy-authorization: {proxy.login}\r\n"
+        tunnel = await self._connect(
+            lambda: Connection(tunnel=True), proxy.origin, proxy.origin.host, "http/1.1"
+        )
+        try:
+            answer = await tunnel.ask(f"{head}\r\n".encode(), self._seconds, _LARGEST_PROXY_ANSWER)
+            if not isinstance(answer, Answer) or (answer.ok and tunnel.transport.is_closing()):
+                raise _NoTunnel("the proxy opened no tunnel")
+            if not answer.ok:
+                raise _NoTunnel(f"the proxy answered HTTP {answer.status}")
+            handover = _Handover()
+            transport = await asyncio.get_running_loop().start_tls(
+                tunnel.transport,
+                handover,
+                client_context(self._ca_file, self._alpn),
+                server_hostname=origin.host.rstrip("."),
+            )
+            if transport is None or transport.is_closing():
+                raise _NoTunnel("the tunnel closed")
+        except BaseException:
+            tunnel.abort()
+            raise
+        protocol = new()
+        transport.set_protocol(protocol)
+        protocol.connection_made(transport)
+        if handover.early:
+            protocol.data_received(handover.early)
+        return protocol
+
+
+class _Handover(asyncio.Protocol):
+    """Holds what a server says before `start_tls` has returned, as HTTP/2 servers do."""
+
+    early = b""
+
+    def data_received(self, data: bytes) -> None:
+        self.early += data
+
+
+def _proxy_for(origin: Origin) -> str | None:
+    if not origin.tls or is_loopback(origin.host):
+        return None
+    url = getproxies().get("https")
+    return url if url and not proxy_bypass(f"{origin.host}:{origin.port}") else None

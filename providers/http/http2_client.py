@@ -1,0 +1,96 @@
+"""Keeps one HTTP/2 connection to one server. Like `HttpClient`, it never repeats a request."""
+
+import asyncio
+from collections.abc import Mapping
+from time import monotonic
+
+from hpack import NeverIndexedHeaderTuple
+
+from providers.http.client import INVALID_HEADER, INVALID_URL, header_lines
+from providers.http.dialling import CONNECT_FAILED, Dialler
+from providers.http.exchange import HttpSettings, Result
+from providers.http.http2_connection import Headers, Http2Connection
+from providers.http.urls import Origin, Target
+from schemas.outcomes import Failed, Fault
+
+# Apple wants connections kept, and a NAT may forget a quiet one without telling either end.
+IDLE_SECONDS = 60.0
+_NO_ROOM = Failed(Fault.PROVIDER, "connect_timeout", "the server gave the request no turn in time")
+# They change too often, or are too secret, for the server's table of headers.
+_NOT_INDEXED = frozenset({":path", "authorization", "apns-id"})
+
+
+class Http2Client:
+    def __init__(self, settings: HttpSettings) -> None:
+        self._call_seconds = settings.call_seconds
+        self._dialler = Dialler(settings, "h2")
+        self._connection: Http2Connection | None = None
+        self._dialling: asyncio.Task[Http2Connection | Failed] | None = None
+
+    async def post(self, target: Target | None, headers: Mapping[str, str], body: bytes) -> Result:
+        if target is None:
+            return INVALID_URL
+        if header_lines(headers) is None:
+            return INVALID_HEADER
+        now = monotonic()
+        deadline = now + self._call_seconds
+        connection = self._connection
+        if connection and now - connection.heard_at > IDLE_SECONDS:
+            connection.retire()
+        if connection is None or connection.retired or not connection.has_room(len(body)):
+            try:
+                # Half, so that a request that is written has time to be answered.
+                async with asyncio.timeout(self._call_seconds / 2):
+                    ready = await self._with_room(target.origin, len(body))
+            except TimeoutError:
+                if self._connection and self._connection.heard_at < now + self._call_seconds / 4:
+                    self._connection.retire()  # Silent, rather than busy.
+                return _NO_ROOM
+            if isinstance(ready, Failed):
+                return ready
+            connection = ready
+        return await connection.ask(_fields(target, headers), body, deadline - monotonic())
+
+    async def close(self) -> None:
+        if self._dialling:
+            await asyncio.wait([self._dialling])
+        if self._connection:
+            self._connection.retire()
+
+    async def _with_room(self, origin: Origin, size: int) -> Http2Connection | Failed:
+        connection = self._connection
+        if connection is None or connection.retired:
+            # Calls share one attempt, which outlives any of them that is cancelled.
+            if self._dialling is None or self._dialling.done():
+                self._dialling = asyncio.create_task(self._dial(origin))
+            if isinstance(dialled := await asyncio.shield(self._dialling), Failed):
+                return dialled
+            connection = dialled
+        while not connection.retired:
+            if connection.has_room(size):
+                return connection
+            connection.changed.clear()
+            await connection.changed.wait()
+        return CONNECT_FAILED
+
+    async def _dial(self, origin: Origin) -> Http2Connection | Failed:
+        dialled = await self._dialler.dial(Http2Connection, origin, None, self._call_seconds)
+        if not isinstance(dialled, Failed):
+            self._connection = dialled
+        return dialled
+
+
+def _fields(target: Target, headers: Mapping[str, str]) -> Headers:
+    fields = {
+        ":method": "POST",
+        ":scheme": "https" if target.origin.tls else "http",
+        ":authority": target.authority,
+        ":path": target.path,
+        **headers,
+    }
+    return [
+        NeverIndexedHeaderTuple(name.encode(), value.encode())
+        if name in _NOT_INDEXED
+        else (name.encode(), value.encode())
+        for name, value in fields.items()
+    ]

@@ -1,0 +1,1 @@
+"""What email adapters share: addresses, headers, attachments and MIME."""
