@@ -7,7 +7,7 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from notify.local.site import free_port
+from notify.cli.dev.site import free_port
 from tests.harness import Process, eventually
 
 # For programs of ours that are started with `-m bench.NAME`, from any folder.

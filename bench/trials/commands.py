@@ -21,8 +21,8 @@ from bench.tenants import sendgrid, tenants
 from configuration.file import load_config
 from delivery.identity import notification_id
 from delivery.links import Links, Subscription
-from notify.migration import migrate_all
-from notify.tokens import mint
+from notify.auth.tokens import mint
+from notify.client.migration import migrate_all
 
 SMALL, LARGE = 200, 100_000
 CALLS = 5

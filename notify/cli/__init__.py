@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from notify.cli import (
-    books,
     control,
     doctor,
     lists,
     local,
+    log,
     messages,
     repair,
     schemas,
@@ -46,7 +46,7 @@ for command in (
     *(messages.send, messages.show, messages.tail),
     *(control.cancel, control.pause, control.resume, suppress.suppress),
     *(repair.explain, repair.redrive, repair.erase, repair.rebuild, repair.rehearse),
-    *(books.verify, books.replay),
+    *(log.verify, log.replay),
     schemas.schemas,
 ):
     cli.add_command(command)

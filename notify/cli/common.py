@@ -14,7 +14,7 @@ from schemas.errors import NotifyError
 
 if TYPE_CHECKING:
     from configuration.setup import Setup
-    from notify.client import Client
+    from notify.client.client import Client
 
 T = TypeVar("T")
 DEFAULT_CONFIG, DEFAULT_DIRECTORY = Path(".notify.yaml"), Path(".notify")
@@ -43,8 +43,8 @@ tenant_option = click.option("--tenant", help="Needed unless the configuration h
 def run_async(job: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
-    from notify.logs import configure_logging
-    from notify.memory import settle_memory
+    from notify.monitoring.logs import configure_logging
+    from notify.runtime.memory import settle_memory
 
     configure_logging(quiet=True)
     settle_memory()
@@ -62,7 +62,7 @@ def load_setup(config: Path) -> "Setup":
 
 
 def with_client(setup: "Setup", job: Callable[["Client"], Awaitable[T]]) -> T:
-    from notify.client import Client
+    from notify.client.client import Client
     from streams.admin import check_topics
 
     async def run() -> T:

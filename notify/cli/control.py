@@ -25,7 +25,7 @@ from schemas.errors import NotifyError
 
 if TYPE_CHECKING:
     from configuration.setup import Setup
-    from notify.operations import Operations
+    from notify.client.operations import Operations
     from schemas.consent import Switch
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def operate(setup: "Setup", job: Callable[["Operations"], Awaitable[T]]) -> T:
-    from notify.operations import Operations
+    from notify.client.operations import Operations
 
     return with_client(setup, lambda client: job(Operations(client, operator())))
 
@@ -151,7 +151,7 @@ def _cancel_matching(
 ) -> None:
     import msgspec
 
-    from notify.operations import CancelFilter
+    from notify.client.operations import CancelFilter
 
     wanted = msgspec.convert({"tenant": tenant, **given}, CancelFilter)
     if not yes:

@@ -14,7 +14,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 @json_option
 def doctor(config: Path, as_json: bool) -> None:
     """Check topics, retention, permissions, clocks and providers. Exit 1 on an error."""
-    from notify.doctor import examine
+    from notify.monitoring.doctor import examine
 
     findings = run_async(examine(load_setup(config), config))
     if as_json:

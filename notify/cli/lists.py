@@ -82,8 +82,8 @@ def send_list(
         _dry_run(setup, key, message, file, as_json)
         return
 
-    from notify.list_report import export_results, watch_list
-    from notify.mailing import submit_list
+    from notify.client.list_report import export_results, watch_list
+    from notify.client.lists import submit_list
 
     sealed = with_client(
         setup, lambda client: submit_list(client, operator(), key, message, _members(file, message))
@@ -106,15 +106,15 @@ def send_list(
 
 
 def _members(file: Path, message: dict[str, Any]) -> "Iterator[Member]":
-    from notify.mailing import member_of_row
-    from notify.spreadsheet import read_rows
+    from notify.client.lists import member_of_row
+    from notify.client.spreadsheet import read_rows
 
     rows = read_rows(file.open("rb"), message["channel"])
     return (member_of_row(row, "template" in message) for row in rows)
 
 
 def _dry_run(setup: "Setup", key: str, message: dict[str, Any], file: Path, as_json: bool) -> None:
-    from notify.mailing import dry_run
+    from notify.client.lists import dry_run
 
     report = dry_run(key, message, _members(file, message), setup.policy)
     if as_json:
@@ -128,7 +128,7 @@ def _dry_run(setup: "Setup", key: str, message: dict[str, Any], file: Path, as_j
 
 def _cancel(setup: "Setup", tenant: str, key: str, as_json: bool) -> None:
     from delivery.lists import key_prefix
-    from notify.operations import CancelFilter
+    from notify.client.operations import CancelFilter
 
     members = CancelFilter(tenant, key_prefix=key_prefix(tenant, key))
     result = operate(setup, lambda operations: operations.cancel_matching(members))

@@ -23,7 +23,7 @@ from notify.cli.common import (
 from schemas.errors import NotifyError
 
 if TYPE_CHECKING:
-    from notify.client import Client
+    from notify.client.client import Client
 
 
 def json_value(context: object, parameter: object, text: str | None) -> object:
@@ -77,7 +77,7 @@ def send(config: Path, tenant: str | None, wait: float | None, as_json: bool, **
     import uuid
     from base64 import b64encode
 
-    from notify.sending import send_request
+    from notify.client.sending import send_request
 
     setup = load_setup(config)
     fields = {"tenant": the_tenant(setup, tenant), "idempotency_key": uuid.uuid4().hex}
@@ -110,7 +110,7 @@ def show(
     config: Path, notification_id: str | None, tenant: str | None, key: str | None, as_json: bool
 ) -> None:
     """Show a notification, its content and its timeline, from Postgres."""
-    from notify.describe import details
+    from notify.cli.describe import details
     from projections.database import Databases
     from projections.queries import find_delivery
 
@@ -156,8 +156,8 @@ def tail(
     """Follow the delivery log as it is written."""
     from contextlib import aclosing
 
-    from notify.describe import one_line
-    from notify.tailing import follow
+    from notify.cli.describe import one_line
+    from notify.client.tailing import follow
 
     setup = load_setup(config)
     topics = setup.topics

@@ -13,7 +13,7 @@ from notify.cli.repair_options import ids_of, moment, progress_lines
 from schemas.errors import NotifyError
 
 if TYPE_CHECKING:
-    from notify.client import Client
+    from notify.client.client import Client
     from notify.repair.erase import Erasure
 
 _FAILURES = ("dead", "undelivered", "unknown_timeout", "suppressed", "expired", "cancelled")
@@ -128,7 +128,7 @@ def erase(
 
     The delivery record and any suppression remain.
     """
-    from notify.operations import Operations
+    from notify.client.operations import Operations
     from notify.repair.erase import erase_notifications, erase_recipient
     from projections.database import Databases
     from schemas.vocabulary import Channel

@@ -57,7 +57,7 @@ def generate() -> None:
     with suppress(OSError):
         if stat.S_ISREG(mode := os.fstat(output := sys.stdout.fileno()).st_mode):
             os.fchmod(output, stat.S_IMODE(mode) & ~stat.S_IRWXO)
-    example = (files("notify") / "example.yaml").read_text()
+    example = (files("notify.cli") / "example.yaml").read_text()
     click.echo(example.replace("HASH_KEY", secrets.token_urlsafe(32)), nl=False)
 
 
@@ -67,7 +67,7 @@ def generate() -> None:
 @json_option
 def migrate(config: Path, plan: bool, as_json: bool) -> None:
     """Create or upgrade the topics and the Postgres schema."""
-    from notify.migration import audit_migration, migrate_all
+    from notify.client.migration import audit_migration, migrate_all
 
     setup = load_setup(config)
     found = run_async(migrate_all(setup.config, apply=not plan))
@@ -132,8 +132,8 @@ def run(config: Path, **options: Any) -> None:
     import uvloop
 
     from configuration.launch import Launch
-    from notify.logs import configure_logging
-    from notify.service import run_service
+    from notify.monitoring.logs import configure_logging
+    from notify.runtime.service import run_service
 
     launch = Launch(str(config), **options)
     configure_logging(launch.labels)

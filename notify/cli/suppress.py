@@ -21,7 +21,7 @@ from notify.cli.messages import duration
 from schemas.errors import NotifyError
 
 if TYPE_CHECKING:
-    from notify.operations import Operations
+    from notify.client.operations import Operations
 
 REASONS = click.Choice(["manual", "opt_out", "hard_bounce", "complaint", "dead_endpoint"])
 channel_option = click.option("--channel", type=CHANNELS, help="Its scope.  [default: all]")
@@ -63,7 +63,7 @@ def add(
     """Suppress an address. Every worker obeys within two seconds."""
     from datetime import UTC, datetime, timedelta
 
-    from notify.operations import Entry
+    from notify.client.operations import Entry
     from schemas.vocabulary import Channel, SuppressionReason
 
     setup, scope = load_setup(config), channel and Channel(channel)
@@ -152,7 +152,7 @@ def import_file(
     `category` are optional. A bad row is reported by its line, the others are imported, and the
     exit code is 1.
     """
-    from notify.suppression_import import import_suppressions
+    from notify.client.suppression_import import import_suppressions
 
     setup = load_setup(config)
     name = the_tenant(setup, tenant)

@@ -52,7 +52,7 @@ def token(
 def _jwt(config: Path, private_key: Path, claims: dict[str, Any], seconds: float) -> str:
     from datetime import timedelta
 
-    from notify.tokens import mint
+    from notify.auth.tokens import mint
 
     # The private key may well be kept where the configuration is not.
     if config.exists():

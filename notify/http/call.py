@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from configuration.setup import Setup
-from notify.access import Principal
-from notify.client import Client
+from notify.auth.access import Principal
+from notify.client.client import Client
+from notify.client.operations import Operations
 from notify.http.credentials import Credentials
 from notify.http.problems import Problem
 from notify.http.rate_limits import RateLimits
-from notify.operations import Operations
-from notify.status import Process
+from notify.monitoring.status import Process
 from projections.database import Database, Databases
 from schemas.errors import BadInput
 

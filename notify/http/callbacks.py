@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from notify.access import Right
+from notify.auth.access import Right
 from notify.http.call import Call
 from notify.http.problems import Problem, read_body
 from notify.http.route import Routes

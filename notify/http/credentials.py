@@ -5,9 +5,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from configuration.setup import Setup
-from notify.access import API_KEY_RIGHTS, Principal
+from notify.auth.access import API_KEY_RIGHTS, Principal
+from notify.auth.tokens import BadToken, Verifier
 from notify.http.problems import Problem
-from notify.tokens import BadToken, Verifier
 
 
 def unauthorized(detail: str) -> Problem:

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import msgspec
 from pydantic import BaseModel, Field
 
-from notify.access import Right
+from notify.auth.access import Right
+from notify.client.migration import Plan, StalePlan, apply_plan, migrate_all
 from notify.http.call import Call
 from notify.http.problems import Problem
 from notify.http.route import Routes
-from notify.migration import Plan, StalePlan, apply_plan, migrate_all
 from schemas.api import Input
 from schemas.errors import NotifyError
 from schemas.log import PlanMade

@@ -2,12 +2,12 @@
 
 from aiohttp import web
 
-from notify.access import Right
+from notify.auth.access import Right
+from notify.client.operations import CancelFilter
 from notify.http.call import Call
 from notify.http.cursors import page_of, read_cursor
 from notify.http.problems import Problem, model_response
 from notify.http.route import JSON, Routes
-from notify.operations import CancelFilter
 from projections.queries import delivery_history
 from projections.search import Position, search_deliveries
 from schemas.api import (

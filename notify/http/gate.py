@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
 
-from notify.access import NOBODY, Right
+from notify.auth.access import NOBODY, Right
 from notify.http.call import Api, Call
 from notify.http.problems import Problem, model_response, read_body
 from notify.http.route import Model, Route

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from notify.access import API_KEY_RIGHTS, ROLE_RIGHTS, Right
+from notify.auth.access import API_KEY_RIGHTS, ROLE_RIGHTS, Right
 from notify.http.problems import PROBLEM_JSON
 from notify.http.route import Content, Model, Route
 from schemas.api import ProblemDocument

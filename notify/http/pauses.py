@@ -1,6 +1,6 @@
 """The kill switch: a tenant's own, and the platform's."""
 
-from notify.access import Right
+from notify.auth.access import Right
 from notify.http.call import Call
 from notify.http.route import Routes
 from projections.queries import pauses

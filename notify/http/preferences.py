@@ -9,10 +9,10 @@ from pydantic import BaseModel, Field
 from delivery.addresses import channels_of
 from delivery.gates import mandatory
 from delivery.links import UNSUBSCRIBE_PATH, Subscription
-from notify.access import Right
+from notify.auth.access import Right
+from notify.client.operations import Operations, Recipient
 from notify.http.call import Call
 from notify.http.route import Routes
-from notify.operations import Operations, Recipient
 from projections.lists import opt_outs
 from schemas.api import Input
 from schemas.errors import BadInput

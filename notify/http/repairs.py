@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from pydantic import BaseModel, Field
 
-from notify.access import Right
+from notify.auth.access import Right
 from notify.http.call import Call
 from notify.http.route import Routes
 from notify.repair import erase, explain, redrive

@@ -18,7 +18,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 from aiohttp import web
 from pydantic import BaseModel
 
-from notify.access import Right
+from notify.auth.access import Right
 from schemas.service_config import RateClass
 
 JSON = "application/json"

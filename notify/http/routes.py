@@ -5,8 +5,7 @@ from functools import cache
 import msgspec
 from aiohttp import web
 
-from notify.access import Right
-from notify.console import files, listings, overview
+from notify.auth.access import Right
 from notify.http import (
     callbacks,
     data_plans,
@@ -20,6 +19,7 @@ from notify.http import (
     suppressions,
 )
 from notify.http.call import Call
+from notify.http.console import files, listings, overview
 from notify.http.openapi import openapi
 from notify.http.route import JSON, Routes
 

@@ -3,11 +3,11 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from notify.access import Right
+from notify.auth.access import Right
+from notify.client.operations import Entry
 from notify.http.call import Call
 from notify.http.cursors import page_of, read_cursor
 from notify.http.route import Routes
-from notify.operations import Entry
 from projections.queries import suppressions
 from schemas.api import (
     Changed,

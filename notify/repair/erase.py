@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from delivery.state import Notification
-from notify.client import Client, new_order
-from notify.operations import Recipient, enforce
+from notify.client.client import Client, new_order
+from notify.client.operations import Recipient, enforce
 from notify.repair.projected import projected
 from notify.repair.redrive import CHUNK
 from projections.database import REPAIR_QUERIES, Databases

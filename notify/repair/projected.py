@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from notify.client import Unavailable
+from notify.client.client import Unavailable
 from projections.database import QUERIES, Database
 from schemas.config import Config
 from streams.client.connection import explained

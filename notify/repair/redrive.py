@@ -10,8 +10,8 @@ from msgspec.structs import asdict
 
 from delivery.redrive import redrive_refusal
 from delivery.state import FINAL, Notification
-from notify.client import Client, new_order
-from notify.operations import require_configured
+from notify.client.client import Client, new_order
+from notify.client.operations import require_configured
 from projections.database import REPAIR_QUERIES, Database, Databases
 from projections.fold import decode_snapshot
 from schemas.commands import Redrive

@@ -7,7 +7,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from notify.access import API_KEY_RIGHTS, ROLE_RIGHTS, Right
+from notify.auth.access import API_KEY_RIGHTS, ROLE_RIGHTS, Right
 from notify.http.routes import API_ROUTES
 from tests.api.site import LATER, key_of, message
 from tests.harness import eventually

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from notify.access import Right
+from notify.auth.access import Right
 from notify.http.routes import API_ROUTES
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")

@@ -5,8 +5,8 @@ from click.testing import CliRunner
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from configuration.file import parse_config
+from notify.auth.tokens import BadToken, Verifier, mint
 from notify.cli import cli
-from notify.tokens import BadToken, Verifier, mint
 from schemas.errors import NotifyError
 from schemas.service_config import Jwt
 from tests.api.site import Keys

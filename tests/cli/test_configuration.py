@@ -140,7 +140,7 @@ def test_postgres_is_named_in_any_of_its_own_ways(url):
     assert Database("main", url).name == "main"
 
 
-@pytest.mark.parametrize("path", ["notify/example.yaml", "docker/notify.yaml"])
+@pytest.mark.parametrize("path", ["notify/cli/example.yaml", "docker/notify.yaml"])
 def test_a_sample_sandbox_takes_every_channel_until_a_real_provider_is_added(path, monkeypatch):
     monkeypatch.setenv("NOTIFY_HASH_KEY", "key")
     monkeypatch.setenv("NOTIFY_POSTGRES_URL", "postgresql://")

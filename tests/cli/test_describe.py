@@ -1,4 +1,4 @@
-from notify.describe import one_line
+from notify.cli.describe import one_line
 
 
 def test_an_answers_metadata_is_shown_whole():

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from packaging.specifiers import SpecifierSet
 
-from notify.local.site import write_config
+from notify.cli.dev.site import write_config
 from notify.stack import Endpoints
 from tests.harness.deployment import NOTIFY
 

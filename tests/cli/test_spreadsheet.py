@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from notify.spreadsheet import read_rows
+from notify.client.spreadsheet import read_rows
 from schemas.errors import BadInput
 
 CLEAN = [{"to": "ada@example.com", "name": "Ada, Countess"}, {"to": "bo@example.com", "name": "Bö"}]

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from notify.console.captures import SAMPLE_MARK, TAIL_BYTES, newest_captures
+from notify.http.console.captures import SAMPLE_MARK, TAIL_BYTES, newest_captures
 from projections.dashboard import traffic
 from projections.database import Database
 from tests.api.site import Caller

@@ -4,7 +4,7 @@ import socket
 import aiohttp
 import yaml
 
-from notify.local.site import free_port
+from notify.cli.dev.site import free_port
 from tests.harness import Process, eventually
 from tests.harness.deployment import NOTIFY
 from tests.harness.process import PATIENCE

@@ -10,8 +10,8 @@ import yaml
 from psycopg.rows import dict_row
 
 from configuration.file import load_config
-from notify.local.site import free_port
-from notify.migration import migrate_all
+from notify.cli.dev.site import free_port
+from notify.client.migration import migrate_all
 from tests.harness.kafka import Watcher, produce
 from tests.harness.process import PATIENCE, Process, eventually
 

@@ -5,8 +5,8 @@ from io import BytesIO
 from hypothesis import example, given, settings
 
 from delivery.lists import Expansion
-from notify.mailing import member_of_json, member_of_row
-from notify.spreadsheet import read_rows
+from notify.client.lists import member_of_json, member_of_row
+from notify.client.spreadsheet import read_rows
 from schemas.commands import StoreChunk
 from schemas.errors import BadInput
 from tests.delivery.story import NOON

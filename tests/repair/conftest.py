@@ -4,8 +4,8 @@ import pytest
 
 from configuration.file import load_config
 from configuration.setup import build_setup
-from notify.client import Client
-from notify.operations import Operations
+from notify.client.client import Client
+from notify.client.operations import Operations
 from notify.repair.explain import explain
 from notify.repair.projected import projected
 from projections.database import Databases

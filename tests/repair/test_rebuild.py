@@ -6,7 +6,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
 from delivery.identity import notification_id
-from notify.operations import Entry
+from notify.client.operations import Entry
 from notify.repair.erase import erase_notifications
 from projections.batch import TARGETS
 from projections.pruning import Pruner

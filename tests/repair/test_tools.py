@@ -10,11 +10,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from configuration.file import load_config
 from configuration.setup import build_setup
 from delivery.identity import notification_id
-from notify.operations import Entry
+from notify.auth.tokens import mint
+from notify.client.operations import Entry
 from notify.repair import reports
 from notify.repair.erase import erase_notifications, erase_recipient
 from notify.repair.rehearse import rehearse
-from notify.tokens import mint
 from schemas.consent import Switch
 from schemas.vocabulary import Channel, SuppressionReason
 from tests.harness import eventually, request

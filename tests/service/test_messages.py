@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from notify.local.site import free_port
+from notify.cli.dev.site import free_port
 from tests.fakes import FakeEndpoint, FakeSmtp, FakeTwilio, Refuse
 from tests.harness import eventually, request
 

@@ -20,8 +20,8 @@ from pathlib import Path
 import uvloop
 
 from configuration.file import load_config
-from notify.logs import configure_logging
-from notify.roles import until_stopped
+from notify.monitoring.logs import configure_logging
+from notify.runtime.roles import until_stopped
 from schemas.vocabulary import Record
 from streams.client import transactions
 from streams.processor import Processor

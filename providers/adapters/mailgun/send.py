@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from pydantic import Field
 
-from providers.adapters.mailgun import webhooks as mailgun_events
+from providers.adapters.mailgun import webhooks
 from providers.adapters.mailgun.webhooks import PROOF_TAG, SigningKey
 from providers.base import Message, Site, receipts_from
 from providers.common import untrusted
@@ -69,7 +69,7 @@ class Mailgun(EmailApi[MailgunSettings]):
             return _NOT_THE_API
         fields = answer.fields()
         if answer.ok:
-            return Sent(mailgun_events.message_id(fields.get("id")), summary(answer))
+            return Sent(webhooks.message_id(fields.get("id")), summary(answer))
         return refusal(answer, API_FAULTS, text=untrusted.text(fields.get("message")))
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
@@ -81,11 +81,11 @@ class Mailgun(EmailApi[MailgunSettings]):
         if not all(map(untrusted.path_segment, wanted.replace("@", ".").split("."))):
             return None
         found = looked_up(await self.get(f"/v3/{domain}/events", {"message-id": wanted}))
-        receipts = map(mailgun_events.receipt, listed(found, "items"))
+        receipts = map(webhooks.receipt, listed(found, "items"))
         return most_telling(each for each in receipts if each.provider_message_id == wanted)
 
     def verify(self, callback: Callback) -> None:
         configured(self._key, "signing_key").verify(callback, self.settings.callback_tolerance)
 
     def parse(self, callback: Callback) -> News:
-        return mailgun_events.parse(callback, configured(self._key, "signing_key"))
+        return webhooks.parse(callback, configured(self._key, "signing_key"))

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from providers.adapters.meta import webhooks as meta_callbacks
+from providers.adapters.meta import webhooks
 from providers.base import Message, Site, per_second, receipts_from
 from providers.common import untrusted
 from providers.common.events import News
@@ -24,7 +24,7 @@ _FAULTS = {
     **dict.fromkeys(("131016", "131057"), Fault.PROVIDER),  # An outage.
     "130497": Fault.REFUSED,  # Not to this country.
     "131030": Fault.REFUSED,  # A test number, and an unlisted recipient.
-    meta_callbacks.STOPPED_MARKETING: Fault.DECLINED,
+    webhooks.STOPPED_MARKETING: Fault.DECLINED,
 }
 _NO_CONTENT = Failed(Fault.REFUSED, "body_required", "Meta needs a body, or data.template")
 
@@ -84,14 +84,14 @@ class Meta(ApiProvider[MetaSettings]):
         if callback.method != "GET":
             return None
         token = configured(self.settings.verify_token, "verify_token")
-        return meta_callbacks.challenge(callback, token.get_secret_value().encode())
+        return webhooks.challenge(callback, token.get_secret_value().encode())
 
     def verify(self, callback: Callback) -> None:
         secret = configured(self.settings.app_secret, "app_secret")
-        meta_callbacks.verify(callback, secret.get_secret_value().encode())
+        webhooks.verify(callback, secret.get_secret_value().encode())
 
     def parse(self, callback: Callback) -> News:
-        return meta_callbacks.parse(callback, self.settings.phone_number_id)
+        return webhooks.parse(callback, self.settings.phone_number_id)
 
 
 def _outcome(answer: Answer) -> Outcome:
@@ -99,8 +99,8 @@ def _outcome(answer: Answer) -> Outcome:
     if answer.ok:
         taken = untrusted.first_mapping(fields.get("messages"))
         held = untrusted.token(taken.get("message_status"))
-        return Sent(meta_callbacks.message_id(taken), summary(answer, held))
-    code, text = meta_callbacks.error(untrusted.mapping(fields.get("error")))
+        return Sent(webhooks.message_id(taken), summary(answer, held))
+    code, text = webhooks.error(untrusted.mapping(fields.get("error")))
     if code == _CAUSE_UNKNOWN:
         return Unknown(_CAUSE_UNKNOWN, "Meta does not know what became of the message")
     return refusal(

@@ -5,7 +5,7 @@ import hmac
 from msgspec.structs import replace
 from pydantic import Field
 
-from providers.adapters.postmark import webhooks as postmark_events
+from providers.adapters.postmark import webhooks
 from providers.base import Message, receipts_from
 from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, TENANT_TAG, News, most_telling
@@ -85,16 +85,16 @@ class Postmark(EmailApi[PostmarkSettings]):
             return None
         found = looked_up(answer)
         word = untrusted.token(found.get("Status")) or "unknown"
-        status = postmark_events.HISTORY.get(word, ReceiptStatus.UNKNOWN)
+        status = webhooks.HISTORY.get(word, ReceiptStatus.UNKNOWN)
         history = [Receipt(status, word, message_id)]
         for event in untrusted.mappings(found.get("MessageEvents")):
             word = untrusted.token(event.get("Type")) or "unknown"
-            status = postmark_events.HISTORY.get(word, ReceiptStatus.UNKNOWN)
+            status = webhooks.HISTORY.get(word, ReceiptStatus.UNKNOWN)
             details = untrusted.mapping(event.get("Details"))
             if word == "Bounced" and (bounce := untrusted.path_segment(details.get("BounceID"))):
                 # Only the bounce's own record tells a dead address from an out-of-office reply.
                 record = looked_up(await self.get(f"/bounces/{bounce}"))
-                history.append(postmark_events.receipt({**record, "RecordType": "Bounce"}))
+                history.append(webhooks.receipt({**record, "RecordType": "Bounce"}))
             else:
                 history.append(Receipt(status, word, message_id))
         return most_telling(history)
@@ -112,7 +112,7 @@ class Postmark(EmailApi[PostmarkSettings]):
         return replace(callback, headers={_SIGNATURE: self._sign(callback)})
 
     def parse(self, callback: Callback) -> News:
-        return postmark_events.parse(callback, self.site.tenant, self.settings.message_stream)
+        return webhooks.parse(callback, self.site.tenant, self.settings.message_stream)
 
     def _password(self) -> bytes:
         password = configured(self.settings.callback_password, "callback_password")

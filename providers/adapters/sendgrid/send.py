@@ -4,7 +4,7 @@ import re
 import time
 from datetime import timedelta
 
-from providers.adapters.sendgrid import webhooks as sendgrid_events
+from providers.adapters.sendgrid import webhooks
 from providers.adapters.sendgrid.webhooks import message_id
 from providers.base import Message, Site, per_second, receipts_from
 from providers.common import untrusted
@@ -55,7 +55,7 @@ class SendGrid(EmailApi[SendGridSettings]):
     def __init__(self, settings: SendGridSettings, site: Site) -> None:
         super().__init__(settings, site)
         key = settings.verification_key
-        self._key = None if key is None else sendgrid_events.public_key(key)
+        self._key = None if key is None else webhooks.public_key(key)
 
     @property
     def capabilities(self) -> Capabilities:
@@ -97,10 +97,10 @@ class SendGrid(EmailApi[SendGridSettings]):
 
     def verify(self, callback: Callback) -> None:
         key = configured(self._key, "verification_key")
-        sendgrid_events.verify(callback, key, self.settings.callback_tolerance)
+        webhooks.verify(callback, key, self.settings.callback_tolerance)
 
     def parse(self, callback: Callback) -> News:
-        return sendgrid_events.parse(callback, self.site.tenant)
+        return webhooks.parse(callback, self.site.tenant)
 
     def _mail(self, message: Message, people: Parties, subject: str) -> dict[str, object]:
         arguments = {REFERENCE_TAG: message.reference, TENANT_TAG: self.site.tenant}

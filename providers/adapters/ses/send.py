@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from pydantic import Field, model_validator
 
-from providers.adapters.ses import webhooks as ses_events
+from providers.adapters.ses import webhooks
 from providers.adapters.ses.aws_signature import AwsSigner
 from providers.adapters.ses.sns import Topic
 from providers.base import Message, Site, receipts_from
@@ -95,7 +95,7 @@ class Ses(EmailApi[SesSettings]):
         if not self.settings.look_up or not untrusted.path_segment(provider_message_id):
             return None
         answer = await self._signed(f"/v2/email/insights/{provider_message_id}/", None)
-        return None if is_missing(answer) else ses_events.insight(looked_up(answer))
+        return None if is_missing(answer) else webhooks.insight(looked_up(answer))
 
     async def handshake(self, callback: Callback) -> str | None:
         topic = configured(self._topic, "topic_arn")
@@ -108,7 +108,7 @@ class Ses(EmailApi[SesSettings]):
         configured(self._topic, "topic_arn").verify(callback)
 
     def parse(self, callback: Callback) -> News:
-        return ses_events.parse(callback, self.tenant_tag)
+        return webhooks.parse(callback, self.tenant_tag)
 
     def _signed(self, path: str, body: bytes | None) -> Awaitable[Result]:
         target = locate(self.settings.base_url + path)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 from pydantic import Field
 
-from providers.adapters.twilio import webhooks as twilio_callbacks
+from providers.adapters.twilio import webhooks
 from providers.adapters.twilio.codes import THROTTLES, fault_of, rates_of
 from providers.adapters.twilio.webhooks import REFERENCE_PARAMETER, WHATSAPP_PREFIX
 from providers.base import LookUpFailed, Message, Site, receipts_from
@@ -97,15 +97,15 @@ class Twilio(ApiProvider[TwilioSettings]):
         found = looked_up(answer)
         if "status" not in found:
             raise LookUpFailed("the provider's answer had no status")
-        return twilio_callbacks.receipt(
+        return webhooks.receipt(
             provider_message_id, found["status"], found.get("error_code"), found.get("from")
         )
 
     def verify(self, callback: Callback) -> None:
-        twilio_callbacks.verify(callback, self.settings.auth_token.get_secret_value().encode())
+        webhooks.verify(callback, self.settings.auth_token.get_secret_value().encode())
 
     def parse(self, callback: Callback) -> News:
-        return twilio_callbacks.parse(callback)
+        return webhooks.parse(callback)
 
 
 def _what_it_says(content: Content) -> dict[str, str]:

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from pydantic import Field
 
-from providers.adapters.vonage import webhooks as vonage_callbacks
+from providers.adapters.vonage import webhooks
 from providers.adapters.vonage.webhooks import SignatureMethod
 from providers.base import Message, Site, per_second, receipts_from
 from providers.common import untrusted
@@ -107,17 +107,17 @@ class Vonage(ApiProvider[VonageSettings]):
         for record in listed(looked_up(answer), "records"):
             if record.get("message_id") == provider_message_id:
                 status, code = record.get("status"), record.get("error_code")
-                return vonage_callbacks.receipt(provider_message_id, status, code)
+                return webhooks.receipt(provider_message_id, status, code)
         return None
 
     def verify(self, callback: Callback) -> None:
         settings = self.settings
         secret = configured(settings.signature_secret, "signature_secret").get_secret_value()
         method, tolerance = settings.signature_method, settings.callback_tolerance
-        vonage_callbacks.verify(callback, secret.encode(), method, tolerance)
+        webhooks.verify(callback, secret.encode(), method, tolerance)
 
     def parse(self, callback: Callback) -> News:
-        return vonage_callbacks.parse(callback)
+        return webhooks.parse(callback)
 
 
 def _outcome(answer: Answer) -> Outcome:

@@ -1,0 +1,1 @@
+"""Using the service through Kafka, as the CLI and the HTTP API both do."""

@@ -1,0 +1,125 @@
+"""Writing to the service through Kafka, and hearing the result in the log."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from typing import Any, Self, TypeVar
+
+from agents.core.router import home_of
+from configuration.setup import Setup
+from delivery.admission import admit
+from delivery.identity import home_partition
+from notify.client.log_watch import LogWatch
+from schemas.commands import Accept, Command, Order, Reject, encode_command
+from schemas.errors import BadInput, NotifyError
+from schemas.log import AdminAction, CommandResult, encode_event
+from schemas.vocabulary import Origin, Priority
+from streams.client.publisher import Publisher
+
+ResultT = TypeVar("ResultT", bound=CommandResult)
+PUBLISH_TIMEOUT = 5
+RESULT_TIMEOUT = 30
+
+
+class Unavailable(NotifyError):
+    """Kafka or the workers did not answer in time. What was asked may still happen."""
+
+
+def new_order(actor: str) -> dict[str, Any]:
+    return {"command_id": uuid.uuid4().hex, "actor": actor, "at": datetime.now(UTC)}
+
+
+class Client:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.publisher = Publisher(setup.config.kafka)
+        self.log = LogWatch(setup.config.kafka, setup.topics.log)
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        await self._stack.enter_async_context(self.publisher)
+        self._stack.push_async_callback(self.log.close)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._stack.aclose()
+
+    def check(self, request: bytes) -> Accept:
+        """Raises `BadInput` for what intake would reject."""
+        topic, now = self.setup.topics.requests, datetime.now(UTC)
+        binding = self.setup.topics.request_topics[topic]
+        verdict = admit(request, Origin(topic, 0, 0), now, binding, self.setup.policy, now)
+        if isinstance(verdict, Reject):
+            cause = verdict.message.removeprefix(f"{verdict.field}: ")
+            raise BadInput(verdict.code, cause, verdict.field)
+        return verdict
+
+    def submit(self, request: bytes, checked: Accept) -> asyncio.Future[bool]:
+        topics, key = self.setup.topics, checked.notification_id
+        urgent = checked.request.priority is Priority.CRITICAL
+        home = home_partition(key, self.setup.config.kafka.partitions)
+        topic = topics.critical_requests if urgent else topics.requests
+        return self.publisher.publish(topic, home, key, request)
+
+    def submit_callback(self, record: bytes) -> asyncio.Future[bool]:
+        # Any partition will do. Staying with one for a moment makes larger batches.
+        partition = int(time.monotonic() * 20) % self.setup.config.kafka.partitions
+        return self.publisher.publish(self.setup.topics.webhooks, partition, None, record)
+
+    def record(self, kind: type[AdminAction], actor: str, **details: Any) -> asyncio.Future[bool]:
+        """Put an administrator's action in the log, and so in the audit table."""
+        event = kind(tenant=None, at=datetime.now(UTC), actor=actor, **details)
+        return self.publisher.publish(self.setup.topics.log, 0, None, encode_event(event))
+
+    async def audit(self, kind: type[AdminAction], actor: str, **details: Any) -> None:
+        await self.confirm(self.record(kind, actor, **details))
+
+    def require_kafka(self) -> None:
+        if self.publisher.failing or self.publisher.full:
+            raise self._kafka_is_down()
+
+    async def confirm(self, published: asyncio.Future[bool]) -> None:
+        try:
+            async with asyncio.timeout(PUBLISH_TIMEOUT):
+                await asyncio.shield(published)
+        except TimeoutError:
+            raise self._kafka_is_down() from None
+
+    async def order(self, command: Command, result: type[ResultT]) -> ResultT:
+        assert isinstance(command, Order)
+        return (await self.order_all(command.command_id, [command], result))[0]
+
+    async def order_all(
+        self, command_id: str, commands: Iterable[Command], result: type[ResultT], topic: str = ""
+    ) -> list[ResultT]:
+        """Commands that share an id. It returns once every one of them has committed."""
+        partitions, control = self.setup.config.kafka.partitions, topic or self.setup.topics.control
+        self.require_kafka()
+        results: list[ResultT] = []
+        try:
+            async with self.log.following(command_id) as events:
+                published = [
+                    self.publisher.publish(control, home_of(c, partitions), None, encode_command(c))
+                    for c in commands
+                ]
+                for batch in set(published):
+                    await self.confirm(batch)
+                while len(results) < len(published):
+                    event = await asyncio.wait_for(events.get(), RESULT_TIMEOUT)
+                    if isinstance(event, result):
+                        results.append(event)
+        except TimeoutError:
+            raise Unavailable(
+                f"Kafka has command {command_id}, but no worker has answered it.",
+                "It takes effect once a worker reads it. Check that `notify run` is running.",
+            ) from None
+        return results
+
+    def _kafka_is_down(self) -> Unavailable:
+        return Unavailable(
+            "Kafka did not confirm the write.",
+            "Check that it is running, and try again: a repeat under the same key is safe.",
+        )

@@ -1,0 +1,178 @@
+"""Submitting a list: its members in chunks, and then the seal that lets them be sent."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel
+
+from agents.core.router import home_of
+from delivery.lists import DUPLICATE, MAX_MEMBERS, Expansion
+from delivery.policy import Policy
+from delivery.text import sms_segments
+from notify.client.client import Client, new_order
+from notify.client.spreadsheet import Row
+from schemas.commands import Member, SealList, StoreChunk, encode_command
+from schemas.decoding import check_request, check_value
+from schemas.errors import BadInput
+from schemas.log import ListSealed
+from schemas.request import MAX_REQUEST_BYTES
+from schemas.vocabulary import Channel, Priority
+
+MEMBER_FIELDS = frozenset({"to", "data", "locale", "timezone"})
+MAX_MEMBER_BYTES = 64 * 1024
+_CHUNK_MEMBERS = 1000
+_CHUNK_BYTES = 400 * 1024
+_PROBLEMS_SHOWN = 100
+_REFUSALS = {
+    "idempotency_conflict": "was already used for a list with other members or content",
+    "incomplete": "some of the list was lost on its way; submit it again",
+}
+# Any address will do: the message is checked before its members are read.
+_STAND_INS = {
+    Channel.EMAIL: "member@example.com",
+    Channel.SMS: "+12025550100",
+    Channel.WHATSAPP: "+12025550100",
+    Channel.WEBHOOK: "https://example.com/",
+}
+_ABOUT_THE_MEMBER = ("missing_variable", "render_failed", "no_route")
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+class DryRun(BaseModel):
+    total: int = 0
+    sendable: int = 0
+    failed: int = 0
+    sms_segments: int = 0
+    reasons: dict[str, int] = {}
+    problems: list[str] = []  # The first few.
+
+
+def member_of_row(row: Row, templated: bool) -> Member:
+    fields: dict[str, Any] = {n: row.cells[n] for n in MEMBER_FIELDS - {"data"} if n in row.cells}
+    if templated:
+        fields["data"] = row.cells
+    return _member(row.line, fields, row.problem)
+
+
+def member_of_json(line: int, value: object) -> Member:
+    fields = {"to": value} if isinstance(value, str) else value
+    if not isinstance(fields, dict) or not MEMBER_FIELDS.issuperset(fields):
+        return Member(line, {}, "a member is an address, or has only to, data, locale and timezone")
+    return _member(line, fields, None)
+
+
+def _member(line: int, fields: dict[str, Any], problem: str | None) -> Member:
+    try:
+        check_value(fields, "member", depth=1)
+    except BadInput as bad:
+        problem = bad.message
+    if not problem and len(_encode(fields)) > MAX_MEMBER_BYTES:
+        problem = f"a member may hold at most {MAX_MEMBER_BYTES // 1024} KB"
+    return Member(line, {} if problem else fields, problem)
+
+
+def check_message(key: str, message: dict[str, Any], policy: Policy) -> Expansion:
+    """Refuse at once what would fail for every member."""
+    for name in message.keys() & {"to", "idempotency_key", "priority", "fallback", "digest"}:
+        raise BadInput("invalid_field", "cannot be given for a list", name)
+    for name, value in {**message, "idempotency_key": key}.items():
+        check_value([name, value], name, depth=1)
+    request = check_request(message | {"idempotency_key": key, "to": "-"}, len(_encode(message)))
+    if len(_encode(message)) > MAX_REQUEST_BYTES - MAX_MEMBER_BYTES:
+        raise BadInput("too_large", "the message leaves no room for its members' data")
+    expansion = Expansion("check", key, message, datetime.now(UTC))
+    try:
+        expansion.member(Member(0, {"to": _STAND_INS.get(request.channel, "token")}), policy)
+    except BadInput as bad:
+        routed = (request.tenant, request.channel) in policy.routes
+        if bad.code not in _ABOUT_THE_MEMBER or not routed:
+            raise
+    return expansion
+
+
+def dry_run(key: str, message: dict[str, Any], members: Iterable[Member], policy: Policy) -> DryRun:
+    """Check and render every member, and send nothing."""
+    expansion, report = check_message(key, message, policy), DryRun()
+    seen: set[int] = set()
+    reasons: Counter[str] = Counter()
+    for member in _at_most(members):
+        report.total += 1
+        try:
+            accept = expansion.member(member, policy)
+            if (recipient := int(accept.request.recipient[:15], 16)) in seen:
+                raise BadInput(DUPLICATE.code, DUPLICATE.message)
+        except BadInput as bad:
+            reasons[bad.code] += 1
+            if len(report.problems) < _PROBLEMS_SHOWN:
+                report.problems.append(f"line {member.line}: {bad.message}")
+            continue
+        seen.add(recipient)
+        if accept.content.channel is Channel.SMS:
+            report.sms_segments += sms_segments(accept.content.body or "").segments
+    report.sendable, report.failed, report.reasons = len(seen), reasons.total(), dict(reasons)
+    return report
+
+
+async def submit_list(
+    client: Client, actor: str, key: str, message: dict[str, Any], members: Iterable[Member]
+) -> ListSealed:
+    """If this fails or is cut short, nothing is sent. Submitting the same list again is safe."""
+    setup, order = client.setup, new_order(actor)
+    check_message(key, message, setup.policy)
+    tenant, list_id, topic = (
+        message["tenant"],
+        order["command_id"],
+        setup.topics.lanes[Priority.BULK],
+    )
+    content, chunks, count = sha256(_encode(message)), 0, 0
+    client.require_kafka()
+    for chunk in _chunks(_at_most(members), content):
+        store = StoreChunk(tenant, key, list_id, chunks, chunk)
+        home = home_of(store, setup.config.kafka.partitions)
+        published = client.publisher.publish(topic, home, None, encode_command(store))
+        await (client.confirm(published) if client.publisher.full else asyncio.sleep(0))
+        chunks, count = chunks + 1, count + len(chunk)
+    if not count:
+        raise BadInput("empty_list", "the list has no members")
+    seal = SealList(
+        **order,
+        tenant=tenant,
+        key=key,
+        list_id=list_id,
+        chunks=chunks,
+        members=count,
+        content_hash=setup.policy.hasher.digest(content.digest()),
+        message=message,
+    )
+    [sealed] = await client.order_all(list_id, [seal], ListSealed, topic=topic)
+    if sealed.refusal:
+        raise BadInput(sealed.refusal, _REFUSALS[sealed.refusal], "key")
+    return sealed
+
+
+def _at_most(members: Iterable[Member]) -> Iterator[Member]:
+    for count, member in enumerate(members):
+        if count == MAX_MEMBERS:
+            raise BadInput("too_large", f"a list may have at most {MAX_MEMBERS:,} members")
+        yield member
+
+
+def _chunks(members: Iterable[Member], content: Any) -> Iterator[list[Member]]:
+    """Line numbers are left out of the hash: the same members saved another way are the same."""
+    chunk: list[Member] = []
+    size = 0
+    for member in members:
+        encoded = _encode(member.fields)
+        content.update(encoded)
+        chunk.append(member)
+        size += len(encoded)
+        if len(chunk) == _CHUNK_MEMBERS or size > _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

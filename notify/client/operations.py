@@ -1,0 +1,167 @@
+"""An operator's commands, as the CLI and the HTTP API both give them."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from delivery.addresses import channels_of, likely_channel, normalise
+from delivery.consent import later_expiry
+from notify.client.client import Client, new_order
+from schemas import log
+from schemas.commands import AddCancelRule, Cancel, SetSwitch, Suppress, Sweep, Unsuppress
+from schemas.consent import CancelRule, Switch
+from schemas.errors import BadInput
+from schemas.validation import suggestion
+from schemas.vocabulary import Channel, Priority, Record, SuppressionReason
+
+
+class Recipient(NamedTuple):
+    tenant: str
+    address: str
+    hash: str
+
+
+class Entry(NamedTuple):
+    recipient: Recipient
+    reason: SuppressionReason
+    scope: Channel | None
+    expires_at: datetime | None = None
+    category: str | None = None  # Of a preference.
+
+
+_Subject = tuple[Recipient, SuppressionReason, Channel | None, str | None]
+
+
+class CancelFilter(Record):
+    tenant: str
+    channel: Channel | None = None
+    category: str | None = None
+    priority: Priority | None = None
+    to: str | None = None
+    key_prefix: str | None = None
+
+
+class Operations:
+    """Each returns once its change has committed. Each raises `BadInput` for a wrong name."""
+
+    def __init__(self, client: Client, actor: str) -> None:
+        self._client, self._actor = client, actor
+        self._policy = client.setup.policy
+
+    def recipient(self, tenant: str, channel: Channel | None, to: str) -> Recipient:
+        self.require_tenant(tenant)
+        kind = channel or likely_channel(to)
+        if kind is None:
+            cause = "is no email address, phone number or URL; for a token, name its channel"
+            raise BadInput("invalid_address", cause, "to")
+        address = normalise(kind, to, self._policy.tenant(tenant).region).identity
+        return Recipient(tenant, address, self._policy.hasher.of(tenant, address))
+
+    async def suppress(self, entries: Iterable[Entry]) -> list[log.SuppressionAdded]:
+        order = new_order(self._actor)
+        expiries: dict[_Subject, datetime | None] = {}
+        for recipient, reason, scope, expires_at, category in entries:
+            key = recipient, reason, scope, category
+            expiries[key] = later_expiry(expiries.get(key, expires_at), expires_at)
+        commands = (
+            Suppress(
+                **order,
+                tenant=recipient.tenant,
+                recipient=recipient.hash,
+                address=recipient.address,
+                reason=reason,
+                scope=scope,
+                expires_at=expires_at,
+                category=category,
+            )
+            for (recipient, reason, scope, category), expires_at in expiries.items()
+        )
+        return await self._client.order_all(order["command_id"], commands, log.SuppressionAdded)
+
+    async def unsuppress(
+        self, recipient: Recipient, reason: SuppressionReason | None, scope: Channel | None
+    ) -> log.SuppressionLifted:
+        command = Unsuppress(
+            **new_order(self._actor),
+            tenant=recipient.tenant,
+            recipient=recipient.hash,
+            address=recipient.address,
+            reason=reason,
+            scope=scope,
+        )
+        return await self._client.order(command, log.SuppressionLifted)
+
+    async def set_preference(
+        self, recipient: Recipient, category: str, channel: Channel | None, subscribed: bool
+    ) -> None:
+        """With no channel, it is for all of them."""
+        # One entry for each channel, so that any of them can be lifted alone.
+        order, kind = new_order(self._actor), Unsuppress if subscribed else Suppress
+        commands = [
+            kind(
+                **order,
+                tenant=recipient.tenant,
+                recipient=recipient.hash,
+                address=recipient.address,
+                reason=SuppressionReason.PREFERENCE,
+                scope=scope,
+                category=category,
+            )
+            for scope in ([channel] if channel else channels_of(recipient.address))
+        ]
+        await self._client.order_all(order["command_id"], commands, log.CommandResult)
+
+    async def pause(self, switch: Switch, reason: str | None) -> log.Paused:
+        # A misspelt name would pause nothing, and say that it had.
+        if switch.tenant:
+            self.require_tenant(switch.tenant)
+        if switch.provider:
+            names = {n for t, n in self._client.setup.providers if switch.tenant in (None, t)}
+            require_configured("provider", switch.provider, names)
+        command = SetSwitch(**new_order(self._actor), switch=switch, paused=True, reason=reason)
+        return await self._client.order(command, log.Paused)
+
+    async def resume(self, switch: Switch) -> log.Resumed:
+        command = SetSwitch(**new_order(self._actor), switch=switch, paused=False)
+        return await self._client.order(command, log.Resumed)
+
+    async def cancel(self, notification_id: str, tenant: str | None) -> log.CancelAnswered:
+        command = Cancel(**new_order(self._actor), notification_id=notification_id, tenant=tenant)
+        return await self._client.order(command, log.CancelAnswered)
+
+    async def cancel_matching(self, wanted: CancelFilter) -> dict[str, object]:
+        config, order = self._policy.config, new_order(self._actor)
+        rule = CancelRule(
+            id=order["command_id"],
+            tenant=wanted.tenant,
+            cutoff=order["at"],
+            keep_until=order["at"] + config.retention.idempotency,
+            channel=wanted.channel,
+            category=wanted.category,
+            priority=wanted.priority,
+            recipient=wanted.to and self.recipient(wanted.tenant, wanted.channel, wanted.to).hash,
+            key_prefix=wanted.key_prefix,
+        )
+        results = await enforce(self._client, order, rule)
+        return {
+            "command_id": rule.id,
+            "cancelled": sum(result.cancelled for result in results),
+            "too_late": sum(result.too_late for result in results),
+        }
+
+    def require_tenant(self, tenant: str) -> None:
+        require_configured("tenant", tenant, self._policy.config.tenants)
+
+
+def require_configured(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        cause = f"is not in the configuration{suggestion(name, known)}"
+        raise BadInput(f"unknown_{kind}", cause, kind)
+
+
+async def enforce(client: Client, order: dict[str, Any], rule: CancelRule) -> list[log.CancelSwept]:
+    """A partition answers only once it knows the rule, and has logged all from before."""
+    await client.order(AddCancelRule(**order, rule=rule), log.CancelRuleAdded)
+    partitions = range(client.setup.config.kafka.partitions)
+    sweeps = [Sweep(**order, rule=rule, partition=n) for n in partitions]
+    return await client.order_all(rule.id, sweeps, log.CancelSwept)

@@ -1,0 +1,1 @@
+"""`notify replay`: the log as transitions. It only reads."""

@@ -1,0 +1,1 @@
+"""The service's processes: starting, supervising, reloading and stopping them."""

@@ -1,0 +1,78 @@
+"""The entry point of a supervised process: `python -m notify.child ROLE SOCKET`."""
+
+import asyncio
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+import msgspec
+import uvloop
+
+from configuration.launch import Launch
+from configuration.source import ConfigSource
+from notify.monitoring.logs import configure_logging
+from notify.monitoring.status import STARTING, Family, Report, Status
+from notify.monitoring.tracing import configure_tracing
+from notify.runtime.reloader import Reloader
+from notify.runtime.roles import run_role, stop_on_signals
+from notify.runtime.supervisor import METRICS, REFUSED, RELOAD, REPORT_EVERY
+from schemas.errors import NotifyError
+from streams.admin import check_topics
+
+
+class _Link:
+    def __init__(self, writer: asyncio.StreamWriter, report: Report, reloader: Reloader) -> None:
+        self._writer, self._report, self._reloader = writer, report, reloader
+
+    async def serve(self, reader: asyncio.StreamReader, stop: asyncio.Event) -> None:
+        """Until the supervisor hangs up, or dies."""
+        reporting = asyncio.create_task(self._keep_reporting())
+        try:
+            with suppress(OSError):
+                async for line in reader:
+                    if line == RELOAD:
+                        self._reloader.ask()
+                    elif line == METRICS:
+                        self._tell(await self._report.metrics())
+        finally:
+            reporting.cancel()
+            stop.set()
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            settled = not any(c.trouble and c.vital for c in self._tell(None).checks.values())
+            await asyncio.sleep(REPORT_EVERY if settled else 0.05)
+
+    def _tell(self, metrics: list[Family] | None) -> Status:
+        status = Status(self._report.status().checks, self._reloader.setup.policy.version, metrics)
+        if not self._writer.is_closing() and not self._writer.transport.get_write_buffer_size():
+            self._writer.write(msgspec.json.encode(status) + b"\n")
+        return status
+
+
+async def _run(role: str, descriptor: int) -> None:
+    stop = stop_on_signals()
+    reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=descriptor))
+    launch = msgspec.json.decode(await reader.readline(), type=Launch)
+    configure_logging(launch.labels)
+    configure_tracing(launch.labels)
+    source = ConfigSource(launch)
+    try:
+        reloader = Reloader(source, await source.load())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
+        report = Report()
+        report.checks = {"config": reloader.checks, "role": lambda: STARTING.checks}
+        link = asyncio.create_task(_Link(writer, report, reloader).serve(reader, stop))
+        await run_role(role, reloader, await check_topics(reloader.setup.config), stop, report)
+        link.cancel()
+    finally:
+        await source.close()
+
+
+if __name__ == "__main__":
+    try:
+        uvloop.run(_run(sys.argv[1], int(sys.argv[2])))
+    except NotifyError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(REFUSED)

@@ -1,0 +1,99 @@
+"""Taking up a changed configuration, or keeping the old one and saying why."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import structlog
+
+from agents.core.environment import describe_bug
+from configuration.setup import Setup
+from configuration.source import ConfigSource
+from notify.monitoring.status import Check
+from projections.database import Databases
+from schemas.config import Config
+from schemas.errors import NotifyError
+
+log = structlog.get_logger()
+FIXED_KEYS = (
+    "kafka",
+    "hash_key",
+    "state_dir",
+    "redis",
+    "ratelimit_store",
+    "schema_registry",
+    "event_format",
+)
+_POLL_EVERY = 1.0
+# What mends a bad configuration can be a file that only it names, which we do not watch.
+_RETRY_EVERY = 3.0
+
+
+class Reloader:
+    def __init__(self, source: ConfigSource, setup: Setup) -> None:
+        self.source, self.setup = source, setup
+        # Each is given the new setup, in order. Only the first may refuse it, by raising.
+        self.takers: list[Callable[[Setup], Awaitable[None]]] = []
+        self.on_refusal: Callable[[str], None] = lambda cause: None
+        self.trouble: str | None = None
+        self._asked = asyncio.Event()
+        self._retry_at = 0.0
+
+    def ask(self) -> None:
+        self._asked.set()
+
+    def checks(self) -> dict[str, Check]:
+        return {"config": Check(self.trouble and f"keeping the old one: {self.trouble}")}
+
+    async def run(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._asked.wait(), _POLL_EVERY)
+            due = self._asked.is_set() or (self.trouble and time.monotonic() > self._retry_at)
+            self._asked.clear()
+            try:
+                if due or await self.source.changed():
+                    await self._reload()
+            except NotifyError as error:
+                self._refuse(error.cause)
+            except Exception as error:
+                self._refuse(f"a fault in Notify ({describe_bug(error)})")
+
+    async def _reload(self) -> None:
+        await self.source.settle()
+        setup = await self.source.load()
+        _check_change(self.setup.config, setup.config)
+        for take in self.takers:
+            await take(setup)
+        self.setup, self.trouble = setup, None
+        log.info("config.reloaded", config=setup.policy.version, pid=os.getpid())
+
+    def _refuse(self, cause: str) -> None:
+        if cause != self.trouble:
+            log.error("config.reload_refused", cause=cause, config=self.setup.policy.version)
+            self.on_refusal(cause)
+        self.trouble, self._retry_at = cause, time.monotonic() + _RETRY_EVERY
+
+
+async def repool(databases: Databases, config: Config) -> None:
+    """Bring a process's pools into line with a configuration. Unchanged ones stay open."""
+    before, old = databases.config.dbpools, databases.by_name
+    kept = {name: old[name] for name, url in config.dbpools.items() if before.get(name) == url}
+    databases.config, databases.by_name = config, Databases(config, pooled=True).by_name | kept
+    for name in old.keys() - kept:
+        await old[name].close()
+
+
+def _check_change(old: Config, new: Config) -> None:
+    fixed = [key for key in FIXED_KEYS if getattr(old, key) != getattr(new, key)]
+    fixed += [
+        f"tenants.{name}.dbpool"
+        for name in old.tenants
+        if name in new.tenants and old.dbpool_of(name) != new.dbpool_of(name)
+    ]
+    if fixed:
+        cause = f"{', '.join(fixed)}: cannot change while the service runs; restart it."
+        raise NotifyError(cause, "")
+    Databases(new)  # It refuses a URL that is not Postgres's.

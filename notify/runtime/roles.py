@@ -1,0 +1,134 @@
+"""Running a worker or the projector in this process, until told to stop."""
+
+import asyncio
+import fcntl
+import signal
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, closing, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from configuration.setup import Setup
+from notify.monitoring.status import Check, Report
+from notify.runtime.memory import settle_memory
+from notify.runtime.reloader import Reloader, repool
+from projections.database import Databases
+from rate_limits.limiter import open_limiter
+from schemas.errors import NotifyError
+from streams.admin import Deployment
+from streams.client.publisher import Publisher
+
+
+def stop_on_signals() -> asyncio.Event:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop.set)
+    # Until there is a configuration to reload, this must not end the process.
+    loop.add_signal_handler(signal.SIGHUP, lambda: None)
+    return stop
+
+
+async def run_role(
+    role: str, reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: Report
+) -> None:
+    run = _run_worker if role == "worker" else _run_projector
+    await run(reloader, deployment, stop, report)
+
+
+async def _run_worker(
+    reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: Report
+) -> None:
+    from agents.worker import Worker  # Faust is slow to import, and only workers need it.
+    from streams.store.local_state import LocalState
+
+    config = reloader.setup.config
+    async with AsyncExitStack() as stack:
+        directory = stack.enter_context(_state_slot(config.state_dir / deployment.id))
+        state = stack.enter_context(closing(LocalState(directory / f"format-{deployment.format}")))
+        limiter = await open_limiter(config, deployment.id)
+        databases = Databases(config, pooled=True)
+        for close in (limiter.store.close, databases.close, lambda: reloader.setup.close()):
+            stack.push_async_callback(close)
+        publisher = await stack.enter_async_context(Publisher(config.kafka))
+        worker = Worker(reloader.setup, state, limiter, publisher, databases, directory)
+
+        def checks() -> dict[str, Check]:
+            joining = None if worker.ready else "joining the group, or recovering tables"
+            held = ", ".join(sorted(worker.unconfigured_tenants()))
+            breakers = worker.troubled_providers()
+            return {
+                "tables": Check(joining, vital=True),
+                "tenants": Check(f"holding messages of unconfigured {held}" if held else None),
+                **{f"breaker:{name}": Check(trouble) for name, trouble in breakers.items()},
+            }
+
+        async def take(setup: Setup) -> None:
+            worker.reload(setup)
+            await repool(databases, setup.config)
+
+        report.checks["role"] = checks
+        report.observers.append(worker.observe)
+        reloader.takers.append(take)
+        stack.callback(asyncio.create_task(reloader.run()).cancel)
+        settle_memory()
+        await until_stopped(worker.run(), stop, worker.drain)
+
+
+async def _run_projector(
+    reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: Report
+) -> None:
+    from notify.runtime.projectors import Projectors
+
+    projectors = Projectors(reloader, deployment.id)
+    report.checks["role"] = projectors.checks
+    report.observers.append(projectors.observe)
+    reloader.takers.append(projectors.reload)
+    settle_memory()
+    await until_stopped(projectors.run(), stop)
+
+
+async def until_stopped(
+    job: Coroutine[Any, Any, None],
+    stop: asyncio.Event,
+    drain: Callable[[], Coroutine[Any, Any, None]] | None = None,
+) -> None:
+    async def wind_down() -> None:
+        await stop.wait()
+        if drain:
+            await drain()
+
+    running, stopping = asyncio.create_task(job), asyncio.create_task(wind_down())
+    try:
+        await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        running.cancel()
+        stopping.cancel()
+        # Python 3.11's `wait_for` can swallow a cancellation, so a job must shield its clean-up.
+        while (await asyncio.wait([running, stopping], timeout=1))[1]:
+            running.cancel()
+    if not running.cancelled():
+        running.result()
+
+
+@contextmanager
+def _state_slot(root: Path) -> Iterator[Path]:
+    """The first folder that no other worker on this machine holds."""
+    for number in count():
+        directory = root / f"worker-{number}"
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            directory.mkdir(exist_ok=True)
+            lock = (directory / "lock").open("w")
+        except OSError as error:
+            raise NotifyError(
+                f"state_dir: cannot write to {root.parent}: {error.strerror}.",
+                "Name a folder that this user may write to.",
+            ) from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            yield directory
+            return

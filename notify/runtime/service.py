@@ -1,0 +1,150 @@
+"""`notify run`: the HTTP server, with a process beside it for each worker and the projector."""
+
+import asyncio
+import resource
+import signal
+from contextlib import AsyncExitStack, suppress
+
+import structlog
+
+from configuration.launch import Launch
+from configuration.setup import Setup
+from configuration.source import ConfigSource
+from notify.client.client import Client
+from notify.http.call import Api
+from notify.http.credentials import Credentials
+from notify.http.rate_limits import RateLimits
+from notify.http.server import serving
+from notify.monitoring.probes import Probes
+from notify.monitoring.status import STARTING, Check, Process, Report
+from notify.monitoring.tracing import configure_tracing
+from notify.runtime.consul import registered
+from notify.runtime.memory import settle_memory
+from notify.runtime.reloader import Reloader, repool
+from notify.runtime.roles import run_role, stop_on_signals, until_stopped
+from notify.runtime.supervisor import Child, supervise
+from projections.database import Databases
+from schemas.errors import NotifyError
+from schemas.log import ConfigRefused, ConfigReloaded
+from streams.admin import check_topics
+
+log = structlog.get_logger()
+_CHILDREN_PATIENCE = 5
+_MACOS_OPEN_MAX = 10_240  # It has no hard limit, and yet refuses more.
+
+
+async def run_service(launch: Launch) -> None:
+    stop = stop_on_signals()
+    _allow_many_connections()
+    configure_tracing(launch.labels)
+    async with AsyncExitStack() as stack:
+        source = ConfigSource(launch)
+        stack.push_async_callback(source.close)
+        setup = await source.load()
+        roles = _roles(launch, setup)
+        deployment = await check_topics(setup.config)
+        # A single role that serves no API needs no second process.
+        alone = len(roles) == 1 and "api" not in launch.roles
+        children = [] if alone else [Child(name, role, launch) for name, role in roles.items()]
+        report, reloader = Report(), Reloader(source, setup)
+        processes: dict[str, Process] = {next(iter(roles)) if alone else "main": report}
+        processes |= {child.name: child for child in children}
+
+        client = await stack.enter_async_context(Client(setup))
+        databases = Databases(setup.config, pooled=True)
+        limits = RateLimits(setup.config, deployment.id)
+        credentials = Credentials(setup, launch.jwt_public_key)
+        api = Api(client, databases, credentials, limits, processes, launch.labels)
+        probes = Probes(databases, limits.store)
+        for opened in (limits, databases, probes):
+            stack.push_async_callback(opened.close)
+        await probes.watch(setup)
+        report.checks |= {"probes": probes.checks, "config": reloader.checks}
+        if "api" in launch.roles:
+            report.checks["writes"] = lambda: _write_checks(client)
+        if alone:
+            report.checks["role"] = lambda: STARTING.checks
+        _follow_reloads(reloader, launch, api, children, owns_providers=not alone)
+        reloader.takers.append(probes.watch)
+
+        port = await stack.enter_async_context(serving(launch, api))
+        log.info("service.started", roles=launch.roles, port=port, config=setup.policy.version)
+        async with asyncio.TaskGroup() as group:
+            if launch.servicediscovery_url:
+                group.create_task(_stay_listed(launch, port, report, stop))
+            if alone:
+                job = run_role(next(iter(roles.values())), reloader, deployment, stop, report)
+            else:
+                stack.push_async_callback(lambda: client.setup.close())
+                group.create_task(until_stopped(reloader.run(), stop))
+                settle_memory()
+                job = supervise(children, stop)
+            # Gathered, so that its error is raised below as itself and not as a group.
+            [failure] = await asyncio.gather(job, return_exceptions=True)
+            stop.set()
+        if failure:
+            raise failure
+    log.info("service.stopped")
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit is 1,024 open files, which one busy provider can use up."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = max(soft, _MACOS_OPEN_MAX) if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+
+
+def _roles(launch: Launch, setup: Setup) -> dict[str, str]:
+    """By the name of the process."""
+    workers = launch.workers if "worker" in launch.roles else 0
+    if workers > 1 and setup.config.ratelimit_store == "memory":
+        raise NotifyError(
+            "ratelimit_store: memory cannot serve more than one worker.",
+            "Each would allow the whole rate. Use `distrib` or `tiered`, or one worker.",
+        )
+    roles = {f"worker-{number}": "worker" for number in range(workers)}
+    return roles | ({"projector": "projector"} if "projector" in launch.roles else {})
+
+
+def _write_checks(client: Client) -> dict[str, Check]:
+    """After an outage, Kafka answers some time before our writes go through again."""
+    trouble = "Kafka is not confirming them" if client.publisher.failing else None
+    return {"writes": Check(trouble, vital=True)}
+
+
+def _follow_reloads(
+    reloader: Reloader, launch: Launch, api: Api, children: list[Child], *, owns_providers: bool
+) -> None:
+    client, actor = api.client, f"service:{launch.sid}" if launch.sid else "service"
+
+    async def take(setup: Setup) -> None:
+        credentials = Credentials(setup, launch.jwt_public_key)
+        # Workers first, or we would accept for a new tenant what they would then reject.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CHILDREN_PATIENCE):
+                for child in children:
+                    await child.running_under(setup.policy.version)
+        old, client.setup = client.setup, setup
+        api.credentials, api.limits.config = credentials, setup.config
+        await repool(api.databases, setup.config)
+        client.record(ConfigReloaded, actor, before=old.policy.version, after=setup.policy.version)
+        if owns_providers:
+            await old.close()
+
+    def on_hangup() -> None:
+        reloader.ask()
+        for child in children:
+            child.ask()
+
+    def on_refusal(cause: str) -> None:
+        client.record(ConfigRefused, actor, cause=cause)
+
+    reloader.takers.append(take)
+    reloader.on_refusal = on_refusal
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hangup)
+
+
+async def _stay_listed(launch: Launch, port: int, report: Report, stop: asyncio.Event) -> None:
+    """We leave the list as soon as we are told to stop, while we still answer."""
+    async with registered(launch, port, report):
+        await stop.wait()

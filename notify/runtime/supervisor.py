@@ -1,0 +1,124 @@
+"""Keeping a role's process alive, and hearing how it is."""
+
+import asyncio
+import socket
+import sys
+import time
+from contextlib import suppress
+
+import msgspec
+import structlog
+
+from configuration.launch import Launch
+from notify.monitoring.status import STARTING, Check, Family, Status
+from schemas.errors import NotifyError
+
+log = structlog.get_logger()
+REPORT_EVERY = 0.5
+# A child ends with this when starting it again would not help.
+REFUSED = 78
+# What a supervisor may ask of its child.
+RELOAD, METRICS = b"reload\n", b"metrics\n"
+_SILENCE = 10.0
+_METRICS_TIMEOUT = 3
+_RESTART_PAUSE = 1.0
+
+
+class Child:
+    def __init__(self, name: str, role: str, launch: Launch) -> None:
+        self.name, self._role, self._launch = name, role, launch
+        self._status, self._heard_at = STARTING, time.monotonic()
+        self._ever_ready = False
+        self._writer: asyncio.StreamWriter | None = None
+        self._heard = asyncio.Condition()
+        self._metrics: list[Family] | None = None
+
+    def status(self) -> Status:
+        if time.monotonic() - self._heard_at > _SILENCE:
+            return Status({"process": Check("it has stopped reporting", vital=True)})
+        return self._status
+
+    async def metrics(self) -> list[Family]:
+        """Nothing from a child that is starting or stuck: old values would pass for new."""
+        if self._status is STARTING:
+            return []
+        before = self._metrics
+        self._send(METRICS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_METRICS_TIMEOUT), self._heard:
+                await self._heard.wait_for(lambda: self._metrics is not before)
+                return self._metrics or []
+        return []
+
+    def ask(self) -> None:
+        """Have it read the configuration again."""
+        self._send(RELOAD)
+
+    async def running_under(self, version: str) -> None:
+        """Returns once it has taken up this version of the configuration, as it does by itself."""
+        async with self._heard:
+            await self._heard.wait_for(lambda: self._status.config == version)
+
+    async def supervise(self, stop: asyncio.Event) -> None:
+        while not stop.is_set():
+            code = await self._run_once(stop)
+            if stop.is_set():
+                return
+            if code == REFUSED and not self._ever_ready:
+                raise NotifyError(f"The {self._role} did not start.", "The cause is given above.")
+            log.error("process.ended", process=self.name, code=code)
+            self._status = STARTING
+            await asyncio.sleep(_RESTART_PAUSE)
+
+    async def _run_once(self, stop: asyncio.Event) -> int:
+        """The child stops when its socket closes, so it cannot outlive us."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = await asyncio.create_subprocess_exec(
+                *(
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "notify.runtime.child",
+                    self._role,
+                    str(theirs.fileno()),
+                ),
+                stdin=asyncio.subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
+        log.info("process.started", process=self.name, pid=process.pid)
+        reader, writer = await asyncio.open_connection(sock=ours, limit=2**24)
+        writer.write(msgspec.json.encode(self._launch) + b"\n")
+        self._writer = writer
+        waits = [asyncio.create_task(job) for job in (self._listen(reader), stop.wait())]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+            writer.close()
+            await process.wait()
+        return process.returncode or 0
+
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        with suppress(OSError, msgspec.DecodeError):
+            async for line in reader:
+                self._status = msgspec.json.decode(line, type=Status)
+                self._heard_at = time.monotonic()
+                self._ever_ready |= not any(c.trouble for c in self._status.checks.values())
+                self._metrics = self._status.metrics or self._metrics
+                async with self._heard:
+                    self._heard.notify_all()
+
+    def _send(self, line: bytes) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(line)
+
+
+async def supervise(children: list[Child], stop: asyncio.Event) -> None:
+    jobs = [asyncio.create_task(child.supervise(stop)) for child in children]
+    await asyncio.wait([*jobs, asyncio.create_task(stop.wait())], return_when="FIRST_COMPLETED")
+    stop.set()
+    for result in await asyncio.gather(*jobs, return_exceptions=True):
+        if result:
+            raise result
