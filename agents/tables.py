@@ -6,10 +6,10 @@ from typing import Any
 from delivery.consent import next_pruning
 from delivery.schedule import next_steps
 from delivery.state import Notification
-from schemas import notes
+from schemas import auxiliary
+from schemas.auxiliary import Note
 from schemas.consent import ConsentRow
 from schemas.content import Content
-from schemas.notes import Note
 from streams.table import Table
 from streams.topics import Topics
 
@@ -29,17 +29,17 @@ def _consent_queues(row: ConsentRow) -> list[tuple[str, datetime]]:
 
 def _note_queues(note: Note) -> list[tuple[str, datetime]]:
     match note:
-        case notes.UnmatchedReceipt():
+        case auxiliary.UnmatchedReceipt():
             return [(MATCHING, note.retry_at)]
-        case notes.Errand():
+        case auxiliary.Errand():
             return [(ERRANDS, note.since)]
-        case notes.Parked():
+        case auxiliary.Parked():
             return [(f"{SCHEMA_LINE}{note.schema_id}" if note.schema_id else PARKED, note.retry_at)]
-        case notes.OpenDigest():
+        case auxiliary.OpenDigest():
             return [(DIGEST_WINDOWS, note.closes_at)]
-        case notes.ClosedDigest():
+        case auxiliary.ClosedDigest():
             return []
-        case notes.SealedList():
+        case auxiliary.SealedList():
             return [(EXPIRY, note.until) if note.until else (LISTS, note.seal.at)]
         case _:
             return [(EXPIRY, note.until)]

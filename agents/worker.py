@@ -17,6 +17,7 @@ from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle
 from agents.core.outcome_spool import Unreported
 from agents.core.parking import Parking
+from agents.core.relay import Errands
 from agents.core.router import Router
 from agents.dispatch.daily_caps import Caps
 from agents.dispatch.dispatcher import Dispatcher
@@ -32,7 +33,6 @@ from agents.telemetry import metrics
 from agents.timers import reconciliation as poller
 from agents.timers.due import Timers
 from agents.timers.parked_records import SchemaLines
-from agents.timers.relay import Errands
 from agents.timers.unmatched_receipts import Matcher
 from configuration.setup import Setup
 from delivery.decide import START_WINDOW

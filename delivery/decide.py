@@ -6,9 +6,9 @@ Each records events on a `Decision`. A command that is late or repeated records 
 from datetime import timedelta
 
 from delivery import gates
-from delivery.cascade import fail, move_on
 from delivery.decision import Context, Decision
 from delivery.doubt import call_to_poll, plan_doubt
+from delivery.fallback_chain import fail, move_on
 from delivery.identity import new_generation
 from delivery.settle import settle
 from delivery.state import LOSSES, Call, Fate, Notification

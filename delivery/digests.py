@@ -18,9 +18,9 @@ from delivery.decision import Context, Decision
 from delivery.identity import notification_id
 from delivery.state import Notification
 from schemas import events
+from schemas.auxiliary import OpenDigest
 from schemas.commands import Accept, ClaimItem, JoinDigest, Part, ReportDigest
 from schemas.errors import BadInput
-from schemas.notes import OpenDigest
 from schemas.request import Request
 from schemas.vocabulary import Channel, Error, Origin, Status, Wait
 

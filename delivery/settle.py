@@ -5,9 +5,9 @@ receipts converge.
 """
 
 from delivery.backoff import THROTTLE_MARGIN, backoff
-from delivery.cascade import fail
 from delivery.decision import Decision
 from delivery.doubt import first_poll, plan_doubt
+from delivery.fallback_chain import fail
 from delivery.state import Call, Fate, Notification
 from schemas import events
 from schemas.outcomes import SAID_NO, Failed, Fault, NotSent, Outcome, Throttled

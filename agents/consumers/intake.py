@@ -11,12 +11,12 @@ from agents.core.router import Router
 from agents.timers.parked_records import SchemaLines
 from delivery.admission import admit
 from delivery.decision import Context
+from schemas.auxiliary import Parked
 from schemas.avro_requests import Writer
 from schemas.avro_versions import confluent_id
 from schemas.commands import Accept, Reject
 from schemas.config import RequestTopic
 from schemas.decoding import MAX_READ_BYTES
-from schemas.notes import Parked
 from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord
 from streams.partition import Durable, Partition

@@ -6,8 +6,8 @@ from agents.tables import NOTES
 from delivery import gates, lists
 from delivery.decision import Context
 from delivery.state import Notification
+from schemas.auxiliary import CancelCount, KeysForgotten, Seen
 from schemas.commands import Accept, Erase
-from schemas.notes import CancelCount, KeysForgotten, Seen
 from schemas.vocabulary import Error
 from streams.partition import Partition
 from streams.topics import RAW_RETENTION

@@ -5,11 +5,11 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import structlog
 
-from agents.core import dedup as markers
+from agents.core import dedup
 from agents.core.environment import Environment, describe_bug
+from agents.core.relay import leave_errand
 from agents.tables import NOTIFICATIONS, OUTBOX
 from agents.telemetry import metrics
-from agents.timers.relay import leave_errand
 from delivery import answers, decide, digests
 from delivery.decision import Context, Decision
 from delivery.identity import outbox_id
@@ -92,7 +92,7 @@ class Lifecycle:
                 partition[OUTBOX].put(outbox_id(state.id, state.generation), None)
             elif type(event) is events.Forgotten:
                 row = None
-                markers.note_forgotten(partition, state, decision.context)
+                dedup.note_forgotten(partition, state, decision.context)
         partition[NOTIFICATIONS].put(state.id, row)
         if state.ready_at:
             line = line_of(state)
@@ -117,4 +117,4 @@ class Lifecycle:
         if isinstance(verdict, events.Finished):
             metrics.answers.counts[state.tenant, state.request.channel, verdict.status] += 1
             if verdict.status is Status.CANCELLED and verdict.error:
-                markers.count_cancelled(partition, verdict.error, verdict.at)
+                dedup.count_cancelled(partition, verdict.error, verdict.at)

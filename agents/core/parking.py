@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agents.core.environment import Environment
 from agents.tables import NOTES, PARKED
 from delivery.decision import Context
-from schemas.notes import Parked
+from schemas.auxiliary import Parked
 from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord
 from streams.partition import Partition

@@ -10,7 +10,7 @@ from agents.tables import NOTES
 from delivery.local_time import local_day, next_midnight
 from rate_limits.limiter import Limiter
 from rate_limits.token_store import Cap, StoreError
-from schemas.notes import DailyCount
+from schemas.auxiliary import DailyCount
 from streams.partition import Partition
 
 _KEEP_FOR = timedelta(days=2)

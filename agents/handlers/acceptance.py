@@ -11,9 +11,9 @@ from delivery.decision import Context
 from delivery.identity import outbox_id
 from delivery.state import Notification
 from schemas import events
+from schemas.auxiliary import EarlyCancel
 from schemas.commands import Accept, Reject
 from schemas.log import ListMemberRefused
-from schemas.notes import EarlyCancel
 from schemas.vocabulary import Error
 from streams.partition import Partition
 

@@ -11,9 +11,9 @@ from agents.tables import NOTES, NOTIFICATIONS
 from delivery import decide, gates
 from delivery.decision import Context
 from delivery.schedule import DEADLINES, DIGESTS, DOUBTS, GIVE_UPS, LINE, WAITS
+from schemas.auxiliary import EarlyCancel
 from schemas.commands import Cancel, Sweep
 from schemas.log import CancelAnswered, CancelSwept
-from schemas.notes import EarlyCancel
 from schemas.vocabulary import Status
 from streams.partition import Durable, Partition
 

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle, content_of
+from agents.core.relay import leave_errand
 from agents.tables import DIGEST_WINDOWS, NOTES, NOTIFICATIONS
-from agents.timers.relay import leave_errand
 from delivery import digests
 from delivery.decision import Context
+from schemas.auxiliary import ClosedDigest, OpenDigest
 from schemas.commands import ClaimItem, DigestCommand, GiveItem, JoinDigest, Part, ReportDigest
-from schemas.notes import ClosedDigest, OpenDigest
 from streams.partition import Partition
 from streams.table import stamp_reached
 

@@ -13,10 +13,10 @@ from agents.tables import LISTS, NOTES
 from delivery.decision import Context
 from delivery.identity import notification_id
 from delivery.lists import Expansion
+from schemas.auxiliary import Chunk, SealedList
 from schemas.commands import ListCommand, SealList, StoreChunk
 from schemas.errors import BadInput
 from schemas.log import ListMemberRefused, ListSealed
-from schemas.notes import Chunk, SealedList
 from schemas.vocabulary import Error
 from streams.partition import Durable, Partition
 from streams.topics import RAW_RETENTION

@@ -14,7 +14,7 @@ from delivery import consent, decide
 from delivery.decision import Context
 from delivery.schedule import TIMERS, WAITS
 from delivery.state import Notification
-from schemas.notes import Chunk, SealedList
+from schemas.auxiliary import Chunk, SealedList
 from streams.partition import Partition
 from streams.table import stamp_reached
 

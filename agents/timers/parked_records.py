@@ -18,9 +18,9 @@ from agents.registry.client import RegistryClient
 from agents.registry.writer_schemas import WriterSchemas
 from agents.tables import NOTES, SCHEMA_LINE
 from delivery.decision import Context
+from schemas.auxiliary import Parked
 from schemas.avro_requests import Writer
 from schemas.errors import BadInput
-from schemas.notes import Parked
 from streams.client.connection import KafkaRecord
 from streams.partition import Durable, Partition
 from streams.table import stamp_reached

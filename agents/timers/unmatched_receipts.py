@@ -14,8 +14,8 @@ from delivery.decision import Context
 from delivery.redaction import redact_receipt
 from projections.database import Databases
 from projections.queries import match_provider_ids
+from schemas.auxiliary import UnmatchedReceipt
 from schemas.commands import ApplyReceipt
-from schemas.notes import UnmatchedReceipt
 from streams.partition import Partition
 from streams.table import stamp_reached
 

@@ -7,8 +7,8 @@ import msgspec
 from aiohttp import web
 
 from notify.auth.access import Right
-from notify.http.call import Call
 from notify.http.problems import Problem, read_body
+from notify.http.request import Call
 from notify.http.route import Routes
 from providers.base import BadCallback, LookUpFailed, NotYet, Provider
 from schemas.outcomes import Callback

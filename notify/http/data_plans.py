@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from notify.auth.access import Right
 from notify.client.migration import Plan, StalePlan, apply_plan, migrate_all
-from notify.http.call import Call
 from notify.http.problems import Problem
+from notify.http.request import Call
 from notify.http.route import Routes
 from schemas.api import Input
 from schemas.errors import NotifyError

@@ -4,9 +4,9 @@ from aiohttp import web
 
 from notify.auth.access import Right
 from notify.client.operations import CancelFilter
-from notify.http.call import Call
 from notify.http.cursors import page_of, read_cursor
 from notify.http.problems import Problem, model_response
+from notify.http.request import Call
 from notify.http.route import JSON, Routes
 from projections.queries import delivery_history
 from projections.search import Position, search_deliveries

@@ -9,8 +9,8 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
 
 from notify.auth.access import NOBODY, Right
-from notify.http.call import Api, Call
 from notify.http.problems import Problem, model_response, read_body
+from notify.http.request import Api, Call
 from notify.http.route import Model, Route
 from schemas.decoding import is_storable
 from schemas.errors import BadInput

@@ -7,9 +7,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
 from notify.auth.access import Right
-from notify.http.call import Call
 from notify.http.credentials import unauthorized
 from notify.http.problems import model_response
+from notify.http.request import Call
 from notify.http.route import JSON, Routes
 from notify.monitoring.metrics import exposition
 from notify.monitoring.status import all_checks

@@ -1,7 +1,7 @@
 """The kill switch: a tenant's own, and the platform's."""
 
 from notify.auth.access import Right
-from notify.http.call import Call
+from notify.http.request import Call
 from notify.http.route import Routes
 from projections.queries import pauses
 from schemas.api import Changed, Pause, Pauses, PlatformSwitch, TenantSwitch

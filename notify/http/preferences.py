@@ -11,7 +11,7 @@ from delivery.gates import mandatory
 from delivery.links import UNSUBSCRIBE_PATH, Subscription
 from notify.auth.access import Right
 from notify.client.operations import Operations, Recipient
-from notify.http.call import Call
+from notify.http.request import Call
 from notify.http.route import Routes
 from projections.lists import opt_outs
 from schemas.api import Input

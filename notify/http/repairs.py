@@ -7,7 +7,7 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from notify.auth.access import Right
-from notify.http.call import Call
+from notify.http.request import Call
 from notify.http.route import Routes
 from notify.repair import erase, explain, redrive
 from schemas.api import Input, TenantInput

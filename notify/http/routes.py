@@ -18,9 +18,9 @@ from notify.http import (
     send,
     suppressions,
 )
-from notify.http.call import Call
 from notify.http.console import files, listings, overview
 from notify.http.openapi import openapi
+from notify.http.request import Call
 from notify.http.route import JSON, Routes
 
 API_ROUTES = Routes(

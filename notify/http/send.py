@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field, WithJsonSchema
 
 from notify.auth.access import Right
 from notify.client.sending import SendResult, send_request
-from notify.http.call import Call
 from notify.http.problems import Problem, as_problem, model_response, read_body
 from notify.http.rate_limits import too_many
+from notify.http.request import Call
 from notify.http.route import JSON, Routes
 from schemas.api import Input, Key, ProblemDocument
 from schemas.decoding import is_storable

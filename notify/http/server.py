@@ -11,9 +11,9 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Histogram
 
 from configuration.launch import Launch
-from notify.http.call import Api
 from notify.http.gate import guarded
 from notify.http.problems import as_problem
+from notify.http.request import Api
 from notify.http.routes import API_ROUTES, MONITORING_ROUTES
 from schemas.errors import NotifyError
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from notify.auth.access import Right
 from notify.client.operations import Entry
-from notify.http.call import Call
 from notify.http.cursors import page_of, read_cursor
+from notify.http.request import Call
 from notify.http.route import Routes
 from projections.queries import suppressions
 from schemas.api import (

@@ -11,9 +11,9 @@ from configuration.launch import Launch
 from configuration.setup import Setup
 from configuration.source import ConfigSource
 from notify.client.client import Client
-from notify.http.call import Api
 from notify.http.credentials import Credentials
 from notify.http.rate_limits import RateLimits
+from notify.http.request import Api
 from notify.http.server import serving
 from notify.monitoring.probes import Probes
 from notify.monitoring.status import STARTING, Check, Process, Report

@@ -10,10 +10,10 @@ from notify.verify.groups import Groups
 from notify.verify.inputs import Inputs, origin_of
 from notify.verify.report import Discrepancy, Kind, Report
 from notify.verify.source_records import Paper, Papers, Source, decode_answer
+from schemas.auxiliary import SealedList
 from schemas.errors import NotifyError
 from schemas.events import Event
 from schemas.log import InputLost, decode_event
-from schemas.notes import SealedList
 from schemas.public_events import as_json
 from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from delivery.lists import ORIGIN_PREFIX
 from notify.verify.report import Discrepancy, Kind, Report
+from schemas.auxiliary import SealedList
 from schemas.events import Accepted, DigestJoined, DigestLeft, Finished
-from schemas.notes import SealedList
 
 SCHEMA = """
 CREATE TABLE expanded (list PRIMARY KEY, members, at) WITHOUT ROWID;

@@ -21,8 +21,8 @@ from delivery import decide
 from delivery.decision import Context
 from delivery.identity import new_reference, notification_id
 from delivery.redaction import redact_receipt
+from schemas.auxiliary import Errand, OpenDigest
 from schemas.commands import Accept, ApplyReceipt, Cancel, ClaimItem, EndCall, Erase, ReportDigest
-from schemas.notes import Errand, OpenDigest
 from schemas.outcomes import Failed, Fault, Receipt, ReceiptStatus, Sent
 from schemas.vocabulary import Evidence, Status
 from streams.topics import Topics

@@ -8,11 +8,11 @@ import msgspec
 from msgspec import inspect
 
 from delivery.state import Notification
+from schemas.auxiliary import Note
 from schemas.commands import Command
 from schemas.consent import ConsentRow
 from schemas.content import Content
 from schemas.log import LogEvent
-from schemas.notes import Note
 from schemas.outcomes import Callback
 
 SAMPLES = Path(__file__).with_name("v1")

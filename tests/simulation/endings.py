@@ -4,7 +4,7 @@ from schemas.outcomes import ReceiptStatus
 from schemas.vocabulary import Status
 from tests.delivery.story import MINUTE
 from tests.simulation.company import KINDS
-from tests.simulation.notes import LOST, ONE_ANSWER, TWICE, all_lost
+from tests.simulation.observations import LOST, ONE_ANSWER, TWICE, all_lost
 
 _LONGEST_ERRAND = 20 * MINUTE
 _NEVER_WENT = {Status.DEAD, Status.SUPPRESSED, Status.EXPIRED, Status.CANCELLED}

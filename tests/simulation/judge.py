@@ -13,7 +13,7 @@ from schemas.outcomes import Fault, ReceiptStatus
 from schemas.vocabulary import Status
 from tests.simulation.company import KEY_WINDOW, MAX_ATTEMPTS
 from tests.simulation.endings import broken_endings
-from tests.simulation.notes import (
+from tests.simulation.observations import (
     FAIR,
     LOG,
     LOSSES,

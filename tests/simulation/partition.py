@@ -6,8 +6,8 @@ from agents.core.lifecycle import Lifecycle
 from agents.handlers import digests
 from agents.handlers.acceptance import Acceptance
 from agents.tables import NOTES, NOTIFICATIONS, OUTBOX
+from schemas.auxiliary import Errand, OpenDigest
 from schemas.commands import Accept
-from schemas.notes import Errand, OpenDigest
 from tests.delivery.story import NOON
 
 _CATCH_UP = timedelta(minutes=5)

@@ -4,7 +4,17 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from delivery import cascade, decide, decision, digests, gates, lists, redrive, schedule, settle
+from delivery import (
+    decide,
+    decision,
+    digests,
+    fallback_chain,
+    gates,
+    lists,
+    redrive,
+    schedule,
+    settle,
+)
 from delivery.policy import Policy
 from delivery.state import FINAL
 from delivery.templates import Templates
@@ -121,7 +131,7 @@ def an_opt_out_binds_every_category(suppressed):
 def silence_falls_back(fire_timer):
     def impatient(decision):
         if decision.state.status is Status.SENT and decision.state.next_step:
-            return cascade.move_on(decision)
+            return fallback_chain.move_on(decision)
         return fire_timer(decision)
 
     return impatient

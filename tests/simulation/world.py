@@ -13,7 +13,7 @@ from tests.delivery.story import SECOND
 from tests.simulation.clock import Clock
 from tests.simulation.company import CATEGORIES, KINDS, ROUTES, edition, words_of
 from tests.simulation.judge import Judge
-from tests.simulation.notes import Asked
+from tests.simulation.observations import Asked
 from tests.simulation.operators import Operators
 from tests.simulation.worker import Worker
 

@@ -5,9 +5,9 @@ from notify.verify import groups, inputs
 from notify.verify.report import Kind, Report
 from notify.verify.scratch import scratch
 from schemas import events
+from schemas.auxiliary import SealedList
 from schemas.commands import SealList
 from schemas.log import ListMemberRefused
-from schemas.notes import SealedList
 from schemas.vocabulary import Error, Origin, Status
 from tests.delivery.story import DAY, NOON, Story, policy_with
 

@@ -14,8 +14,8 @@ from delivery.identity import home_partition, notification_id, outbox_id
 from notify.verify import audit
 from notify.verify.report import EXAMPLES_PER_KIND, Kind
 from notify.verify.run import verify
+from schemas.auxiliary import SealedList
 from schemas.commands import SealList, encode_command
-from schemas.notes import SealedList
 from schemas.vocabulary import Origin
 from streams.admin import admin_client
 from streams.client.reader import Reader, places

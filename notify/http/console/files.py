@@ -8,8 +8,8 @@ from importlib.resources import files
 from aiohttp import web
 
 from notify.auth.access import Right
-from notify.http.call import Call
 from notify.http.problems import Problem
+from notify.http.request import Call
 from notify.http.route import Routes
 
 routes = Routes()

@@ -6,9 +6,9 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from notify.auth.access import Right
-from notify.http.call import Call
 from notify.http.console.captures import Captured, capture_files, newest_captures
 from notify.http.cursors import page_of, read_cursor
+from notify.http.request import Call
 from notify.http.route import Routes
 from projections.dashboard import ListPosition, RejectionPosition, recent_lists, rejections
 from schemas.api import Input, Paging

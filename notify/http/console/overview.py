@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from notify.auth.access import Right
-from notify.http.call import Call
+from notify.http.request import Call
 from notify.http.route import Routes
 from notify.monitoring.status import all_checks
 from projections.dashboard import Traffic, provider_results, traffic

@@ -12,8 +12,8 @@ from agents.core.environment import Environment
 from agents.core.router import Router
 from agents.tables import ERRANDS, NOTES
 from delivery.decision import Context
+from schemas.auxiliary import Errand
 from schemas.commands import Command
-from schemas.notes import Errand
 from streams.partition import Durable, Partition
 
 _TURN = 48
