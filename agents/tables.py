@@ -7,11 +7,11 @@ from delivery.consent import next_pruning
 from delivery.schedule import next_steps
 from delivery.state import Notification
 from schemas import auxiliary
-from schemas.auxiliary import Note
+from schemas.auxiliary import AuxiliaryRow
 from schemas.consent import ConsentRow
 from schemas.content import Content
 from streams.table import Table
-from streams.topics import Topics
+from streams.topics import TableName, Topics
 
 EXPIRY = "expiry"
 MATCHING = "matching"
@@ -27,13 +27,13 @@ def _consent_queues(row: ConsentRow) -> list[tuple[str, datetime]]:
     return [(EXPIRY, due)] if due else []
 
 
-def _note_queues(note: Note) -> list[tuple[str, datetime]]:
+def _note_queues(note: AuxiliaryRow) -> list[tuple[str, datetime]]:
     match note:
         case auxiliary.UnmatchedReceipt():
             return [(MATCHING, note.retry_at)]
-        case auxiliary.Errand():
+        case auxiliary.PendingCommand():
             return [(ERRANDS, note.since)]
-        case auxiliary.Parked():
+        case auxiliary.ParkedRecord():
             return [(f"{SCHEMA_LINE}{note.schema_id}" if note.schema_id else PARKED, note.retry_at)]
         case auxiliary.OpenDigest():
             return [(DIGEST_WINDOWS, note.closes_at)]
@@ -45,12 +45,12 @@ def _note_queues(note: Note) -> list[tuple[str, datetime]]:
             return [(EXPIRY, note.until)]
 
 
-NOTIFICATIONS = Table[Notification]("notifications", Notification, next_steps)
-OUTBOX = Table[Content]("outbox", Content)
-CONSENT = Table[ConsentRow]("consent", ConsentRow, _consent_queues)
-NOTES = Table[Note]("notes", Note, _note_queues)
+NOTIFICATIONS = Table[Notification](TableName.NOTIFICATIONS, Notification, next_steps)
+OUTBOX = Table[Content](TableName.OUTBOX, Content)
+CONSENT = Table[ConsentRow](TableName.CONSENT, ConsentRow, _consent_queues)
+AUXILIARY = Table[AuxiliaryRow](TableName.AUXILIARY, AuxiliaryRow, _note_queues)
 
 
 def by_changelog(topics: Topics) -> dict[str, Table[Any]]:
-    tables: list[Table[Any]] = [NOTIFICATIONS, OUTBOX, CONSENT, NOTES]
+    tables: list[Table[Any]] = [NOTIFICATIONS, OUTBOX, CONSENT, AUXILIARY]
     return {topics.changelog(table.name): table for table in tables}

@@ -13,12 +13,12 @@ from delivery.identity import notification_id
 from delivery.policy import Policy
 from delivery.routing import matching_rule
 from schemas.avro_requests import Writer
-from schemas.commands import Accept, Reject, encode_command
+from schemas.commands import AcceptRequest, Reject, encode_command
 from schemas.config import RequestTopic
 from schemas.content import Content
 from schemas.decoding import check_request, is_storable, read_fields
 from schemas.errors import BadInput
-from schemas.events import DigestTerms, Summary
+from schemas.events import DigestTerms, RequestSummary
 from schemas.request import MAX_KEY_LENGTH, Digest, Request
 from schemas.tenant import NAME_PATTERN, Tenant
 from schemas.validation import suggestion
@@ -39,7 +39,7 @@ def admit(
     now: datetime,
     traceparent: str | None = None,
     writer: Writer | None = None,
-) -> Accept | Reject:
+) -> AcceptRequest | Reject:
     fields: dict[str, Any] = {}
     request = None
     try:
@@ -66,7 +66,7 @@ def admit(
         )
 
 
-def too_old(command: Accept) -> Reject:
+def too_old(command: AcceptRequest) -> Reject:
     """For a request that grew too old after it was admitted."""
     request = command.request
     return Reject(
@@ -82,7 +82,7 @@ def too_old(command: Accept) -> Reject:
 
 def acceptance(
     request: Request, origin: Origin, requested_at: datetime, lane: Priority | None, policy: Policy
-) -> Accept:
+) -> AcceptRequest:
     """Raises `BadInput` unless this configuration can send the request."""
     tenant = policy.config.tenants.get(request.tenant)
     if tenant is None:
@@ -91,7 +91,7 @@ def acceptance(
         _check_category(request.category, tenant)
     summary, content = _step(request, origin, requested_at, lane, policy)
     name = notification_id(request.tenant, request.idempotency_key)
-    command = Accept(name, request.tenant, summary, content)
+    command = AcceptRequest(name, request.tenant, summary, content)
     if request.digest:
         command = _as_digest_item(command, request, request.digest, policy)
     elif request.fallback:
@@ -106,7 +106,7 @@ def acceptance(
 
 def _step(
     request: Request, origin: Origin, requested_at: datetime, lane: Priority | None, policy: Policy
-) -> tuple[Summary, Content]:
+) -> tuple[RequestSummary, Content]:
     name, channel, hasher = request.tenant, request.channel, policy.hasher
     address = normalise(channel, request.to, policy.tenant(name).region)
     content = compose(request, address, policy)
@@ -121,7 +121,7 @@ def _step(
     recipient, destination = hasher.of(name, address.identity), address.destination
     if destination:
         destination = recipient if destination == address.identity else hasher.of(name, destination)
-    summary = Summary(
+    summary = RequestSummary(
         idempotency_key=request.idempotency_key,
         channel=channel,
         priority=request.priority or category.priority or lane or Priority.NORMAL,
@@ -144,7 +144,7 @@ def _step(
     return summary, content
 
 
-def _with_fallback(command: Accept, request: Request, policy: Policy) -> Accept:
+def _with_fallback(command: AcceptRequest, request: Request, policy: Policy) -> AcceptRequest:
     first = command.request
     summaries, contents = [first], []
     for index, step in enumerate(request.fallback or ()):
@@ -175,12 +175,14 @@ def _with_fallback(command: Accept, request: Request, policy: Policy) -> Accept:
     return replace(command, content=content, fallback=tuple(summaries[1:]))
 
 
-def _has_receipts(tenant: str, step: Summary, policy: Policy) -> bool:
+def _has_receipts(tenant: str, step: RequestSummary, policy: Policy) -> bool:
     rule = policy.routes[tenant, step.channel][step.rule]
     return all(policy.can(tenant, provider).receipts for provider in rule.use)
 
 
-def _as_digest_item(command: Accept, request: Request, digest: Digest, policy: Policy) -> Accept:
+def _as_digest_item(
+    command: AcceptRequest, request: Request, digest: Digest, policy: Policy
+) -> AcceptRequest:
     if request.fallback or request.attachments:
         raise BadInput("invalid_field", "cannot be given with fallback or attachments", "digest")
     if len(_encode_sorted(command.content)) > MAX_DIGEST_ITEM_BYTES:

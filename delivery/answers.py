@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from delivery.identity import notification_id
 from delivery.state import Notification
 from schemas.answers import REJECTED, Answer, Correction, Rejection
-from schemas.commands import Accept, Reject
+from schemas.commands import AcceptRequest, Reject
 from schemas.events import Corrected, Verdict
 from schemas.vocabulary import Error
 
@@ -39,7 +39,7 @@ def answer(state: Notification, verdict: Verdict, metadata: dict[str, Any] | Non
     return given
 
 
-def conflict(command: Accept) -> Reject:
+def conflict(command: AcceptRequest) -> Reject:
     return Reject(
         command.request.origin,
         "idempotency_conflict",
@@ -50,7 +50,7 @@ def conflict(command: Accept) -> Reject:
     )
 
 
-def mishap(command: Accept, cause: str) -> Reject:
+def mishap(command: AcceptRequest, cause: str) -> Reject:
     message = f"A fault in Notify kept it from accepting this request ({cause})."
     key = command.request.idempotency_key
     return Reject(command.request.origin, "internal_error", message, None, command.tenant, key)

@@ -1,6 +1,6 @@
 """Suppressions, pauses and cancel rules: their keys, and how commands change them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Protocol
 
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from schemas import log
 from schemas.commands import AddCancelRule, ConsentCommand, SetSwitch, Suppress, Unsuppress
-from schemas.consent import CancelRule, ConsentRow, Pause, Recipient, Suppression, Switch
+from schemas.consent import CancelRule, ConsentRow, PauseRow, RecipientRow, SuppressionEntry, Switch
 from schemas.vocabulary import SuppressionReason
 
 # Longer than any provider goes on repeating a callback.
@@ -24,12 +24,12 @@ _LIFTED_UNNAMED = frozenset(
 class Consent(Protocol):
     """What the gates read."""
 
-    def recipient(self, key: str) -> Recipient | None: ...
-    def switches(self) -> Iterable[Switch]: ...
+    def recipient(self, key: str) -> RecipientRow | None: ...
+    def switches(self) -> Collection[Switch]: ...
     def cancel_rules(self, tenant: str) -> Iterable[CancelRule]: ...
 
 
-def in_force(entry: Suppression, now: datetime) -> bool:
+def in_force(entry: SuppressionEntry, now: datetime) -> bool:
     return not entry.lifted and (entry.expires_at is None or entry.expires_at > now)
 
 
@@ -59,29 +59,29 @@ def change(
     row: ConsentRow | None, command: ConsentCommand, now: datetime
 ) -> tuple[ConsentRow | None, log.CommandResult]:
     """The row after the command, and the event that says so."""
-    held = row.suppressions if isinstance(row, Recipient) else ()
+    held = row.suppressions if isinstance(row, RecipientRow) else ()
     command_id, actor = command.command_id, command.actor
     after: ConsentRow | None
     event: log.CommandResult
     match command:
         case Suppress(tenant=tenant, recipient=recipient, reason=reason, scope=scope):
-            entry = Suppression(
+            entry = SuppressionEntry(
                 reason, scope, actor, command.at, command.expires_at, False, command.category
             )
-            after = Recipient(tenant, command.address, _with(held, entry))
+            after = RecipientRow(tenant, command.address, _with(held, entry))
             event = log.SuppressionAdded(
                 tenant=tenant, at=now, command_id=command_id, actor=actor, recipient=recipient,
                 reason=reason, scope=scope, expires_at=command.expires_at,
                 category=command.category,
             )  # fmt: skip
         case Unsuppress(tenant=tenant, recipient=recipient, reason=why, scope=scope):
-            after = Recipient(tenant, command.address, _lift(held, command))
+            after = RecipientRow(tenant, command.address, _lift(held, command))
             event = log.SuppressionLifted(
                 tenant=tenant, at=now, command_id=command_id, actor=actor, recipient=recipient,
                 reason=why, scope=scope, category=command.category,
             )  # fmt: skip
         case SetSwitch(switch=switch, paused=True):
-            after = row or Pause(switch, command.at, command.reason)
+            after = row or PauseRow(switch, command.at, command.reason)
             event = log.Paused(
                 tenant=switch.tenant, at=now, command_id=command_id, actor=actor, switch=switch,
                 reason=command.reason,
@@ -101,35 +101,37 @@ def change(
 
 
 def next_pruning(row: ConsentRow) -> datetime | None:
-    if isinstance(row, Recipient):
+    if isinstance(row, RecipientRow):
         return min(filter(None, map(_kept_until, row.suppressions)), default=None)
     return row.keep_until if isinstance(row, CancelRule) else None
 
 
 def prune(row: ConsentRow | None, now: datetime) -> ConsentRow | None:
     """The row without what has run out."""
-    if isinstance(row, Recipient):
+    if isinstance(row, RecipientRow):
         kept = tuple(e for e in row.suppressions if not (until := _kept_until(e)) or until > now)
         return replace(row, suppressions=kept) if kept else None
     return None if isinstance(row, CancelRule) and row.keep_until <= now else row
 
 
-def _kept_until(entry: Suppression) -> datetime | None:
+def _kept_until(entry: SuppressionEntry) -> datetime | None:
     return entry.at + LIFTED_MEMORY if entry.lifted else entry.expires_at
 
 
 def _effect(row: ConsentRow | None, now: datetime) -> object:
-    if isinstance(row, Recipient):
+    if isinstance(row, RecipientRow):
         live = {(*_subject(e), e.expires_at) for e in row.suppressions if in_force(e, now)}
         return live or None
     return row
 
 
-def _subject(entry: Suppression) -> tuple[object, ...]:
+def _subject(entry: SuppressionEntry) -> tuple[object, ...]:
     return entry.reason, entry.scope, entry.category
 
 
-def _with(held: tuple[Suppression, ...], new: Suppression) -> tuple[Suppression, ...]:
+def _with(
+    held: tuple[SuppressionEntry, ...], new: SuppressionEntry
+) -> tuple[SuppressionEntry, ...]:
     """For each reason and scope the latest word stands, and in a tie that word is no.
 
     One no never shortens another.
@@ -146,7 +148,7 @@ def _with(held: tuple[Suppression, ...], new: Suppression) -> tuple[Suppression,
     return (*others, new)
 
 
-def _lift(held: tuple[Suppression, ...], command: Unsuppress) -> tuple[Suppression, ...]:
+def _lift(held: tuple[SuppressionEntry, ...], command: Unsuppress) -> tuple[SuppressionEntry, ...]:
     reasons = {command.reason} if command.reason else _LIFTED_UNNAMED
     targets = [
         (entry.reason, entry.scope)
@@ -158,6 +160,8 @@ def _lift(held: tuple[Suppression, ...], command: Unsuppress) -> tuple[Suppressi
     if command.reason is SuppressionReason.OPT_OUT:
         targets.append((command.reason, command.scope))  # A START can overtake its STOP.
     for reason, scope in targets:
-        lifted = Suppression(reason, scope, command.actor, command.at, None, True, command.category)
+        lifted = SuppressionEntry(
+            reason, scope, command.actor, command.at, None, True, command.category
+        )
         held = _with(held, lifted)
     return held

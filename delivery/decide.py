@@ -11,9 +11,9 @@ from delivery.doubt import call_to_poll, plan_doubt
 from delivery.fallback_chain import fail, move_on
 from delivery.identity import new_generation
 from delivery.settle import settle
-from delivery.state import LOSSES, Call, Fate, Notification
+from delivery.state import LOSSES, Call, CallStatus, Notification
 from schemas import events
-from schemas.commands import Accept, ApplyReceipt
+from schemas.commands import AcceptRequest, ApplyReceipt
 from schemas.outcomes import Failed, NotSent, Outcome, Sent, Throttled, Unknown
 from schemas.vocabulary import Error, Status, Wait
 
@@ -25,7 +25,7 @@ _PARTLY_SENT = Error("partly_sent", "The provider took only some parts of it.")
 
 def accept(
     known: Notification | None,
-    command: Accept,
+    command: AcceptRequest,
     context: Context,
     cancelled_by: str | None = None,
     erased: bool = False,
@@ -48,7 +48,9 @@ def accept(
     return [old]
 
 
-def _open(command: Accept, context: Context, cancelled_by: str | None, erased: bool) -> Decision:
+def _open(
+    command: AcceptRequest, context: Context, cancelled_by: str | None, erased: bool
+) -> Decision:
     request = command.request
     accepted = events.Accepted(
         notification_id=command.notification_id,
@@ -125,7 +127,7 @@ def hold(decision: Decision, reason: Wait, retry_after: float | None) -> None:
 def end_call(decision: Decision, reference: str, outcome: Outcome | NotSent) -> None:
     state = decision.state
     call = state.call(reference)
-    if call is None or call.fate not in (Fate.OPEN, Fate.OVERDUE):
+    if call is None or call.status not in (CallStatus.OPEN, CallStatus.OVERDUE):
         return
     event: events.Event
     match outcome:

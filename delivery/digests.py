@@ -19,7 +19,7 @@ from delivery.identity import notification_id
 from delivery.state import Notification
 from schemas import events
 from schemas.auxiliary import OpenDigest
-from schemas.commands import Accept, ClaimItem, JoinDigest, Part, ReportDigest
+from schemas.commands import AcceptRequest, ClaimItem, JoinDigest, Part, ReportDigest
 from schemas.errors import BadInput
 from schemas.request import Request
 from schemas.vocabulary import Channel, Error, Origin, Status, Wait
@@ -59,7 +59,9 @@ def claim(decision: Decision, command: ClaimItem) -> bool:
     return decision.state.digest_id == digest_id
 
 
-def assemble(name: str, parts: dict[str, Part], context: Context) -> list[Accept | ReportDigest]:
+def assemble(
+    name: str, parts: dict[str, Part], context: Context
+) -> list[AcceptRequest | ReportDigest]:
     """The digest's own acceptance or, if it cannot be written, that news for each item."""
     items = sorted(parts, key=lambda item: _order(parts[item]))
     ordered = [parts[item] for item in items]

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from delivery.state import ARRIVALS, FINAL, LOSSES, TRANSITIONS, Call, Fate, Notification
+from delivery.state import ARRIVALS, FINAL, LOSSES, TRANSITIONS, Call, CallStatus, Notification
 from schemas import events
 from schemas.outcomes import SAID_NO, Fault, ReceiptStatus
 from schemas.vocabulary import Evidence, Status, Wait
@@ -53,7 +53,9 @@ def _accepted(event: events.Accepted) -> Notification:
     )
 
 
-def _fall_back_at(steps: tuple[events.Summary, ...], step: int, start: datetime) -> datetime | None:
+def _fall_back_at(
+    steps: tuple[events.RequestSummary, ...], step: int, start: datetime
+) -> datetime | None:
     after = steps[step + 1].after if step + 1 < len(steps) else None
     return start + timedelta(seconds=after) if after else None
 
@@ -124,12 +126,16 @@ def _attempt_succeeded(state: Notification, event: events.AttemptSucceeded) -> C
     if event.error:
         named = event.provider_message_id or call.provider_message_id
         return _with_call(
-            state, call, fate=Fate.ACCEPTED_IN_PART, provider_message_id=named, error=event.error
+            state,
+            call,
+            status=CallStatus.ACCEPTED_IN_PART,
+            provider_message_id=named,
+            error=event.error,
         )
     return _with_call(
         state,
         call,
-        fate=Fate.ACCEPTED_FINALLY if event.final else Fate.ACCEPTED,
+        status=CallStatus.ACCEPTED_FINALLY if event.final else CallStatus.ACCEPTED,
         provider_message_id=event.provider_message_id or call.provider_message_id,
         evidence=call.evidence or (Evidence.ACCEPTED if event.final else None),
     )
@@ -140,7 +146,7 @@ def _attempt_failed(state: Notification, event: events.AttemptFailed) -> Changes
     changes = _with_call(
         state,
         call,
-        fate=Fate.FAILED,
+        status=CallStatus.FAILED,
         error=call.error or event.error,
         opted_out=call.opted_out or event.fault in SAID_NO,
     )
@@ -152,15 +158,15 @@ def _attempt_failed(state: Notification, event: events.AttemptFailed) -> Changes
 
 
 def _attempt_unanswered(state: Notification, event: events.AttemptUnanswered) -> Changes:
-    fate = Fate.OVERDUE if event.overdue else Fate.UNANSWERED
-    changes = _with_call(state, _call(state, event), fate=fate)
+    status = CallStatus.OVERDUE if event.overdue else CallStatus.UNANSWERED
+    changes = _with_call(state, _call(state, event), status=status)
     return changes if state.finished_at else changes | {"error": event.error}
 
 
 def _attempt_unspent(state: Notification, event: events.CallEvent) -> Changes:
     unspent = _call(state, event)
     if unspent.receipts:  # The provider has it after all.
-        return _with_call(state, unspent, fate=Fate.FAILED)
+        return _with_call(state, unspent, status=CallStatus.FAILED)
     return {"calls": tuple(call for call in state.calls if call is not unspent)}
 
 

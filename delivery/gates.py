@@ -1,5 +1,6 @@
 """No means no: what is checked before every attempt."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,8 +9,8 @@ from delivery.decision import Context
 from delivery.local_time import quiet_until
 from delivery.policy import Policy
 from delivery.state import Notification
-from schemas.consent import CancelRule, Recipient
-from schemas.events import Summary
+from schemas.consent import CancelRule, RecipientRow, Switch
+from schemas.events import RequestSummary
 from schemas.tenant import QuietHours
 from schemas.vocabulary import Channel, Error, Priority, Status, SuppressionReason, Wait
 
@@ -62,7 +63,7 @@ def check(state: Notification, context: Context) -> Stop | Hold | None:
     return None
 
 
-def _suppressed(row: Recipient, request: Summary, context: Context) -> Stop | None:
+def _suppressed(row: RecipientRow, request: RequestSummary, context: Context) -> Stop | None:
     for entry in sorted(row.suppressions, key=lambda e: e.reason in _DEAD):
         if (
             in_force(entry, context.now)
@@ -111,14 +112,17 @@ def to_be_erased(state: Notification, context: Context) -> bool:
 
 
 def paused(consent: Consent, tenant: str, channel: Channel, provider: str) -> bool:
-    for switch in consent.switches():
-        if (
-            switch.tenant in (None, tenant)
-            and switch.channel in (None, channel)
-            and switch.provider in (None, provider)
-        ):
-            return True
-    return False
+    switches = consent.switches()  # Nearly always empty, and asked for three times a send.
+    return bool(switches) and any(covers(each, tenant, channel, [provider]) for each in switches)
+
+
+def covers(switch: Switch, tenant: str, channel: Channel, providers: Iterable[str]) -> bool:
+    """Whether a pause holds such a message at any of these providers."""
+    return (
+        switch.tenant in (None, tenant)
+        and switch.channel in (None, channel)
+        and switch.provider in (None, *providers)
+    )
 
 
 def matches(rule: CancelRule, state: Notification) -> bool:

@@ -10,7 +10,7 @@ BURST_SECONDS = 0.1
 _RESERVE_SECONDS = 0.03
 
 
-class Bucket(NamedTuple):
+class TokenBucket(NamedTuple):
     key: str
     per_second: float
     capacity: float
@@ -24,11 +24,11 @@ class Limits(NamedTuple):
     bucket holds the limit at the provider. The first is smaller, so the second seldom has to.
     """
 
-    at_intent: tuple[Bucket, ...] = ()
-    at_call: tuple[Bucket, ...] = ()
+    at_intent: tuple[TokenBucket, ...] = ()
+    at_call: tuple[TokenBucket, ...] = ()
 
 
-class Carrier(NamedTuple):
+class ProviderLimits(NamedTuple):
     """A provider as the limits see it."""
 
     tenant: str
@@ -38,11 +38,11 @@ class Carrier(NamedTuple):
     windows: Iterable[Rate]
 
 
-def send_limits(policy: Policy, carrier: Carrier) -> Limits:
+def send_limits(policy: Policy, provider: ProviderLimits) -> Limits:
     rates = [
         ("platform", policy.config.rate),
-        (f"tenant:{carrier.tenant}", policy.tenant(carrier.tenant).rate),
-        *((_provider_key(policy, carrier, rate), rate) for rate in carrier.windows),
+        (f"tenant:{provider.tenant}", policy.tenant(provider.tenant).rate),
+        *((_provider_key(policy, provider, rate), rate) for rate in provider.windows),
     ]
     sized = [(key, rate.per_second, burst_of(rate)) for key, rate in rates if rate]
     return Limits(
@@ -51,13 +51,13 @@ def send_limits(policy: Policy, carrier: Carrier) -> Limits:
     )
 
 
-def recipient_bucket(tenant: str, recipient: str, rate: Rate) -> Bucket:
+def recipient_bucket(tenant: str, recipient: str, rate: Rate) -> TokenBucket:
     """Five an hour means five at once, and then one every twelve minutes."""
     key = f"tenant:{tenant}:recipient:{recipient}"
-    return Bucket(key, rate.per_second, rate.burst or max(1, rate.count))
+    return TokenBucket(key, rate.per_second, rate.burst or max(1, rate.count))
 
 
-def leaving_reserve(bucket: Bucket) -> Bucket:
+def leaving_reserve(bucket: TokenBucket) -> TokenBucket:
     """As bulk sees it. Otherwise one worker's bulk would race another's urgent sends for tokens."""
     reserve = min(bucket.capacity / 2, _RESERVE_SECONDS * bucket.per_second)
     return bucket._replace(reserve=int(reserve))
@@ -67,23 +67,23 @@ def burst_of(rate: Rate) -> float:
     return rate.burst or max(1, rate.per_second * BURST_SECONDS)
 
 
-def _bucket(key: str, per_second: float, burst: float, margin: float) -> Bucket:
+def _bucket(key: str, per_second: float, burst: float, margin: float) -> TokenBucket:
     """`margin` is the seconds of jitter that may follow it and stay within the burst."""
     # Less than a token of slack lets in no extra message, but saves what a late wake-up would lose.
     slack = min(0.5, 0.02 * per_second)
-    return Bucket(key, per_second, max(1, burst / 2, burst - margin * per_second) + slack)
+    return TokenBucket(key, per_second, max(1, burst / 2, burst - margin * per_second) + slack)
 
 
-def _provider_key(policy: Policy, carrier: Carrier, rate: Rate) -> str:
+def _provider_key(policy: Policy, provider: ProviderLimits, rate: Rate) -> str:
     window = f"{rate.count:g}/{rate.window.total_seconds():g}"
-    tenant = f"tenant:{carrier.tenant}"
-    sender = policy.hasher.of(carrier.tenant, carrier.sender or "")[:16]
+    tenant = f"tenant:{provider.tenant}"
+    sender = policy.hasher.of(provider.tenant, provider.sender or "")[:16]
     match rate.scope:
         case Scope.GLOBAL:
-            return f"provider:{carrier.type}:{carrier.name}:{window}"
+            return f"provider:{provider.type}:{provider.name}:{window}"
         case Scope.PER_TENANT:
-            return f"{tenant}:provider:{carrier.name}:{window}"
+            return f"{tenant}:provider:{provider.name}:{window}"
         case Scope.PER_SENDER:
-            return f"{tenant}:provider:{carrier.name}:sender:{sender}:{window}"
+            return f"{tenant}:provider:{provider.name}:sender:{sender}:{window}"
         case Scope.PER_FROM_NUMBER:
             return f"{tenant}:number:{sender}:{window}"

@@ -7,7 +7,7 @@ from delivery.addresses import normalise
 from delivery.admission import acceptance
 from delivery.identity import notification_id
 from delivery.policy import Policy
-from schemas.commands import Accept, Member
+from schemas.commands import AcceptRequest, Member
 from schemas.decoding import check_request
 from schemas.errors import BadInput
 from schemas.vocabulary import Channel, Error, Origin, Priority
@@ -36,7 +36,7 @@ class Expansion:
         self._tenant, self._channel = message["tenant"], Channel(message["channel"])
         self._prefix = key_prefix(self._tenant, key)
 
-    def member(self, member: Member, policy: Policy) -> Accept:
+    def member(self, member: Member, policy: Policy) -> AcceptRequest:
         """Raises `BadInput` for a member that cannot be sent to."""
         to = member.fields.get("to")
         if member.problem or not isinstance(to, str):

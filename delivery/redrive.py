@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from delivery.decision import Decision
-from delivery.state import ARRIVALS, Fate, Notification
+from delivery.state import ARRIVALS, CallStatus, Notification
 from schemas import events
 from schemas.commands import Redrive
 from schemas.vocabulary import Status, Wait
@@ -30,7 +30,7 @@ def redrive_refusal(state: Notification, now: datetime, *, may_have_arrived: boo
     expires_at = state.request.expires_at
     uncertain = state.status is Status.UNKNOWN_TIMEOUT or any(
         call.outstanding
-        or call.fate in (Fate.OPEN, Fate.ACCEPTED_IN_PART)
+        or call.status in (CallStatus.OPEN, CallStatus.ACCEPTED_IN_PART)
         or not ARRIVALS.isdisjoint(call.receipts)
         for call in state.calls
     )

@@ -8,7 +8,7 @@ from delivery.backoff import THROTTLE_MARGIN, backoff
 from delivery.decision import Decision
 from delivery.doubt import first_poll, plan_doubt
 from delivery.fallback_chain import fail
-from delivery.state import Call, Fate, Notification
+from delivery.state import Call, CallStatus, Notification
 from schemas import events
 from schemas.outcomes import SAID_NO, Failed, Fault, NotSent, Outcome, Throttled
 from schemas.vocabulary import Error, Status, Wait
@@ -29,9 +29,9 @@ def settle(decision: Decision, outcome: Outcome | NotSent | None) -> None:
         decision.finish(status, None, call)
     elif call and status:
         # The person may have read a part, and did not consent to a second message.
-        ends = call.opted_out or call.fate is Fate.ACCEPTED_IN_PART
+        ends = call.opted_out or call.status is CallStatus.ACCEPTED_IN_PART
         fail(decision, status, call.error, call, may_fall_back=not ends)
-    elif any(call.fate is Fate.OPEN for call in state.step_calls):
+    elif any(call.status is CallStatus.OPEN for call in state.step_calls):
         return
     elif taken := [call for call in state.step_calls if call.taken and not call.lost]:
         _await_receipt(decision, taken[-1])
@@ -50,7 +50,9 @@ def _verdict(state: Notification) -> tuple[Status | None, Call | None]:
     for call in state.calls:
         if call.arrived:
             return Status.DELIVERED, call
-    possible = [call for call in state.step_calls if call.receipts or call.fate is not Fate.FAILED]
+    possible = [
+        call for call in state.step_calls if call.receipts or call.status is not CallStatus.FAILED
+    ]
     if possible and all(call.lost for call in possible):
         return Status.UNDELIVERED, possible[-1]
     return None, None
@@ -76,7 +78,7 @@ def _correct(decision: Decision, status: Status | None, call: Call | None) -> No
 
 
 def _nothing_went(state: Notification) -> bool:
-    return not any(call.outstanding or call.fate is Fate.OPEN for call in state.calls)
+    return not any(call.outstanding or call.status is CallStatus.OPEN for call in state.calls)
 
 
 def _await_receipt(decision: Decision, call: Call) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 
-from schemas.events import Summary
+from msgspec import field
+
+from schemas.events import RequestSummary
 from schemas.outcomes import ReceiptStatus
 from schemas.vocabulary import Error, Evidence, Record, Status, Wait
 
@@ -65,7 +67,7 @@ ARRIVALS = frozenset({ReceiptStatus.DELIVERED, ReceiptStatus.READ})
 LOSSES = frozenset({ReceiptStatus.UNDELIVERED, ReceiptStatus.BOUNCED})
 
 
-class Fate(StrEnum):
+class CallStatus(StrEnum):
     OPEN = "open"
     OVERDUE = "overdue"  # Its worker never reported, and still might.
     UNANSWERED = "unanswered"
@@ -82,7 +84,7 @@ class Call(Record):
     provider: str
     started_at: datetime
     deadline: datetime
-    fate: Fate = Fate.OPEN
+    status: CallStatus = field(default=CallStatus.OPEN, name="fate")
     provider_message_id: str | None = None
     receipts: tuple[ReceiptStatus, ...] = ()
     evidence: Evidence | None = None
@@ -92,21 +94,26 @@ class Call(Record):
 
     @property
     def lost(self) -> bool:
-        return not LOSSES.isdisjoint(self.receipts) or self.fate is Fate.ACCEPTED_IN_PART
+        return not LOSSES.isdisjoint(self.receipts) or self.status is CallStatus.ACCEPTED_IN_PART
 
     @property
     def arrived(self) -> bool:
-        reported = self.fate is Fate.ACCEPTED_FINALLY or not ARRIVALS.isdisjoint(self.receipts)
+        reported = self.status is CallStatus.ACCEPTED_FINALLY or not ARRIVALS.isdisjoint(
+            self.receipts
+        )
         return reported and not self.lost
 
     @property
     def taken(self) -> bool:
         """The provider has it, whatever it answered at the time."""
-        return bool(self.receipts) or self.fate in (Fate.ACCEPTED, Fate.ACCEPTED_FINALLY)
+        return bool(self.receipts) or self.status in (
+            CallStatus.ACCEPTED,
+            CallStatus.ACCEPTED_FINALLY,
+        )
 
     @property
     def doubtful(self) -> bool:
-        return not self.receipts and self.fate in (Fate.OVERDUE, Fate.UNANSWERED)
+        return not self.receipts and self.status in (CallStatus.OVERDUE, CallStatus.UNANSWERED)
 
     @property
     def outstanding(self) -> bool:
@@ -118,7 +125,7 @@ class Notification(Record):
     id: str
     generation: str
     tenant: str
-    request: Summary
+    request: RequestSummary
     accepted_at: datetime
     seq: int
     status: Status
@@ -140,7 +147,7 @@ class Notification(Record):
     repeat_to: str | None = None
     error: Error | None = None
 
-    steps: tuple[Summary, ...] = ()  # Of a cascade. `request` is the current one.
+    steps: tuple[RequestSummary, ...] = ()  # Of a cascade. `request` is the current one.
     step: int = 0
     cascade_ended: bool = False
     fall_back_at: datetime | None = None
@@ -167,7 +174,7 @@ class Notification(Record):
         return [call for call in self.calls if call.step == self.step] if self.steps else self.calls
 
     @property
-    def next_step(self) -> Summary | None:
+    def next_step(self) -> RequestSummary | None:
         last = self.cascade_ended or self.step + 1 >= len(self.steps)
         return None if last else self.steps[self.step + 1]
 

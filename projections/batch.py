@@ -8,11 +8,11 @@ import structlog
 from msgspec.structs import replace
 from psycopg.rows import tuple_row
 
-from projections.bulk import BulkWriter, Row, Target
+from projections.bulk import BulkWriter, CopyTarget, Row
 from projections.database import QUERIES, Connection
-from projections.fold import Delivery, Fold, decode_snapshot
+from projections.fold import DeliveryRow, Fold, decode_snapshot
 from schemas.answers import Rejection
-from schemas.consent import ConsentRow, Pause, Recipient
+from schemas.consent import ConsentRow, PauseRow, RecipientRow
 from schemas.content import Content
 from schemas.events import Accepted
 from schemas.log import decode_event
@@ -23,17 +23,17 @@ from streams.table import is_row
 log = structlog.get_logger()
 T = TypeVar("T")
 
-DELIVERY = Target("delivery", ("id", "generation"))
-ATTEMPT = Target("delivery_attempt", ("delivery_id", "generation", "run"), ("status_timeline",))
-OUTBOX = Target("outbox", ("id",))
-RECEIPT = Target("provider_receipt", ("provider_message_id", "provider", "status", "tenant"))
-SUPPRESSION = Target("suppression", ("recipient_hash", "reason", "scope", "category"))
-PAUSE = Target("pause", ("key",))
-REJECTION = Target("rejection", ("topic", "partition", "offset"))
-AUDIT = Target("notification_audit", ("log_partition", "log_offset"))
-OFFSET = Target("projector_offset", ("topic", "partition"))
-LIST = Target("list", ("id",))
-LIST_REFUSAL = Target("list_refusal", ("list_id", "line"))
+DELIVERY = CopyTarget("delivery", ("id", "generation"))
+ATTEMPT = CopyTarget("delivery_attempt", ("delivery_id", "generation", "run"), ("status_timeline",))
+OUTBOX = CopyTarget("outbox", ("id",))
+RECEIPT = CopyTarget("provider_receipt", ("provider_message_id", "provider", "status", "tenant"))
+SUPPRESSION = CopyTarget("suppression", ("recipient_hash", "reason", "scope", "category"))
+PAUSE = CopyTarget("pause", ("key",))
+REJECTION = CopyTarget("rejection", ("topic", "partition", "offset"))
+AUDIT = CopyTarget("notification_audit", ("log_partition", "log_offset"))
+OFFSET = CopyTarget("projector_offset", ("topic", "partition"))
+LIST = CopyTarget("list", ("id",))
+LIST_REFUSAL = CopyTarget("list_refusal", ("list_id", "line"))
 TARGETS = (
     *(DELIVERY, ATTEMPT, OUTBOX, RECEIPT, SUPPRESSION, PAUSE),
     *(REJECTION, AUDIT, LIST, LIST_REFUSAL, OFFSET),
@@ -85,12 +85,12 @@ class BatchWriter:
         suppressions: list[Row] = []
         pauses: list[Row] = []
         for key, row in latest.items():
-            if isinstance(row, Pause):
+            if isinstance(row, PauseRow):
                 switch = row.switch
                 pauses.append(
                     (key, switch.tenant, switch.channel, switch.provider, row.reason, row.at)
                 )
-            elif isinstance(row, Recipient) and self._is_ours(row.tenant):
+            elif isinstance(row, RecipientRow) and self._is_ours(row.tenant):
                 suppressions += [
                     (
                         key,
@@ -128,12 +128,14 @@ class BatchWriter:
         ]
         await self.bulk.upsert(REJECTION, rows, replace=False)
 
-    async def _stored(self, ids: set[str]) -> dict[tuple[str, str], Delivery]:
+    async def _stored(self, ids: set[str]) -> dict[tuple[str, str], DeliveryRow]:
         if not ids:
             return {}
         async with self._connection.cursor(binary=True, row_factory=tuple_row) as cursor:
             await cursor.execute(QUERIES["take_deliveries"], {"ids": "{" + ",".join(ids) + "}"})
-            taken = [Delivery(decode_snapshot(row[0]), *row[1:]) for row in await cursor.fetchall()]
+            taken = [
+                DeliveryRow(decode_snapshot(row[0]), *row[1:]) for row in await cursor.fetchall()
+            ]
         return {(delivery.state.id, delivery.state.generation): delivery for delivery in taken}
 
 

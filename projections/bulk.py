@@ -12,7 +12,7 @@ _REPLACE = SQL("{0} = excluded.{0}")
 _APPEND = SQL("{0} = {1}.{0} || excluded.{0}")
 
 
-class Target(NamedTuple):
+class CopyTarget(NamedTuple):
     """A table, whose rows are given in the order of its columns."""
 
     name: str
@@ -26,14 +26,16 @@ class BulkWriter:
         self._columns: dict[str, dict[str, int]] = {}
         self.distrustful = False
 
-    async def insert(self, target: Target, rows: Collection[Row]) -> None:
+    async def insert(self, target: CopyTarget, rows: Collection[Row]) -> None:
         """For rows that should be new, as they are unless the offsets have been lost."""
         if rows and self.distrustful:
             await self.upsert(target._replace(appended=()), rows)
         elif rows:
             await self._copy(target, target.name, rows)
 
-    async def upsert(self, target: Target, rows: Collection[Row], *, replace: bool = True) -> None:
+    async def upsert(
+        self, target: CopyTarget, rows: Collection[Row], *, replace: bool = True
+    ) -> None:
         if not rows:
             return
         staging = f"staged_{target.name}"
@@ -55,7 +57,7 @@ class BulkWriter:
         if self.distrustful:  # One transaction may then stage the same table twice.
             await self._connection.execute(SQL("DELETE FROM {}").format(Identifier(staging)))
 
-    async def delete(self, target: Target, first_keys: Collection[str]) -> None:
+    async def delete(self, target: CopyTarget, first_keys: Collection[str]) -> None:
         if first_keys:
             statement = SQL("DELETE FROM {} WHERE {} = ANY(%s)")
             await self._connection.execute(
@@ -63,7 +65,7 @@ class BulkWriter:
                 [list(first_keys)],
             )
 
-    async def prepare(self, *targets: Target) -> None:
+    async def prepare(self, *targets: CopyTarget) -> None:
         # A table that is filling quickly has no statistics yet, and would be scanned whole.
         await self._connection.execute("SET enable_seqscan = off; SET jit = off")
         await self._connection.execute(QUERIES["compress_quickly"])
@@ -75,7 +77,7 @@ class BulkWriter:
                 SQL("CREATE TEMP TABLE {} (LIKE {}) ON COMMIT DELETE ROWS").format(staging, table)
             )
 
-    async def _copy(self, target: Target, into: str, rows: Collection[Row]) -> None:
+    async def _copy(self, target: CopyTarget, into: str, rows: Collection[Row]) -> None:
         statement = SQL("COPY {} FROM STDIN (FORMAT BINARY)").format(Identifier(into))
         async with self._connection.cursor() as cursor, cursor.copy(statement) as copy:
             copy.set_types(list(self._columns[target.name].values()))

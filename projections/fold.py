@@ -31,7 +31,7 @@ class Attempts:
 
 
 @dataclass(slots=True)
-class Delivery:
+class DeliveryRow:
     state: Notification
     duplicates: int = 0
     updated_at: datetime | None = None
@@ -42,7 +42,7 @@ class Delivery:
 class Fold:
     """`deliveries` starts with the stored rows that the batch goes on from."""
 
-    def __init__(self, deliveries: dict[tuple[str, str], Delivery]) -> None:
+    def __init__(self, deliveries: dict[tuple[str, str], DeliveryRow]) -> None:
         self.deliveries = deliveries
         self.receipts: dict[Row, Row] = {}
         self.audit: list[Row] = []
@@ -84,7 +84,7 @@ class Fold:
         before = delivery.state if delivery else None
         after = evolve(before, event)
         if delivery is None:
-            delivery = self.deliveries[key] = Delivery(after)
+            delivery = self.deliveries[key] = DeliveryRow(after)
         delivery.state, delivery.updated_at = after, event.at
         delivery.duplicates += type(event) is events.DuplicateIgnored
         entry = timeline_entry(event, after)
@@ -109,7 +109,7 @@ class Fold:
         self.receipts.setdefault(key, (*key, event.provider_status, *details, event.at))
 
 
-def _delivery_row(delivery: Delivery) -> Row:
+def _delivery_row(delivery: DeliveryRow) -> Row:
     state = delivery.state
     request, error = state.request, state.error
     list_id = list_of(request.origin)
@@ -150,7 +150,7 @@ def _delivery_row(delivery: Delivery) -> Row:
     )
 
 
-def _attempt_rows(delivery: Delivery, new: bool) -> Iterator[Row]:
+def _attempt_rows(delivery: DeliveryRow, new: bool) -> Iterator[Row]:
     for run, attempts in delivery.runs.items():
         if attempts.new is new:
             state = attempts.state

@@ -15,9 +15,9 @@ from projections.pruning import Pruner
 from projections.schema import pending
 from schemas.config import Config
 from schemas.errors import NotifyError
-from streams.client.connection import KAFKA_TROUBLE, KafkaRecord
+from streams.client.connection import KAFKA_ERRORS, KafkaRecord
 from streams.client.reader import Offsets, Reader, places
-from streams.topics import Topics
+from streams.topics import TableName, Topics
 
 log = structlog.get_logger()
 # One projector at a time writes to a database. The others wait for this lock.
@@ -51,9 +51,9 @@ class Projector:
         topics = Topics(config)
         # Content first, so that the log's deletions come after it.
         self._writes = {
-            topics.changelog("outbox"): BatchWriter.write_outbox,
+            topics.changelog(TableName.OUTBOX): BatchWriter.write_outbox,
             topics.log: BatchWriter.write_log,
-            topics.changelog("consent"): BatchWriter.write_consent,
+            topics.changelog(TableName.CONSENT): BatchWriter.write_consent,
             topics.rejected: BatchWriter.write_rejections,
         }
         self._offsets: Offsets = {}
@@ -70,7 +70,7 @@ class Projector:
                     await self.project(connection)
             except OffsetsMoved:
                 log.info("projector.offsets_moved", dbpool=self._database.name)
-            except (NotifyError, *KAFKA_TROUBLE) as error:
+            except (NotifyError, *KAFKA_ERRORS) as error:
                 trouble = error.cause if isinstance(error, NotifyError) else f"Kafka: {error!r}"
                 if trouble != self.trouble:
                     log.error("projector.waiting", dbpool=self._database.name, cause=trouble)

@@ -36,7 +36,7 @@ class Rebuilt(Record):
     records: int
     seconds: float
     differed: int
-    tables: dict[str, shadow.Difference]  # Those that differed.
+    tables: dict[str, shadow.TableDifference]  # Those that differed.
     was_behind: bool  # Then some rows differed only because they had not been projected yet.
     kept_until: datetime | None  # Kafka has lost records from before this, so rows were kept.
 
@@ -166,7 +166,7 @@ class Rebuild:
                 return passed
             await asyncio.sleep(0.05)
 
-    async def _merge(self, live: Connection) -> dict[str, shadow.Difference]:
+    async def _merge(self, live: Connection) -> dict[str, shadow.TableDifference]:
         # Both sides, so that pruned history neither returns nor counts as a difference.
         cutoff = datetime.now(UTC) - self._config.retention.history
         await prune_at_once(live, cutoff)
@@ -179,6 +179,6 @@ class Rebuild:
         for done, target in enumerate(TARGETS):
             self._progress("Comparing tables", done, len(TARGETS))
             difference = await shadow.merge(live, target)
-            if target is not OFFSET and difference != shadow.Difference(0, 0, 0):
+            if target is not OFFSET and difference != shadow.TableDifference(0, 0, 0):
                 tables[target.name] = difference
         return tables

@@ -10,7 +10,7 @@ from psycopg.errors import InsufficientPrivilege
 from psycopg.sql import SQL, Identifier
 
 from projections.batch import TARGETS
-from projections.bulk import Target
+from projections.bulk import CopyTarget
 from projections.database import HISTORY_QUERIES, Connection
 from schemas.errors import NotifyError
 from schemas.vocabulary import Record
@@ -26,7 +26,7 @@ _ADD = """INSERT INTO {table} SELECT * FROM {shadow}.{table} AS rebuilt
     WHERE NOT EXISTS (SELECT FROM {table} AS live WHERE {same_key})"""
 
 
-class Difference(Record):
+class TableDifference(Record):
     removed: int
     corrected: int
     added: int
@@ -57,13 +57,13 @@ async def keep_older_rows(
     await live.execute(statement, {"log": log, "rejected": rejected})
 
 
-async def merge(live: Connection, target: Target) -> Difference:
+async def merge(live: Connection, target: CopyTarget) -> TableDifference:
     """It writes only the rows that differ."""
     await _run(live, "ANALYZE {shadow}.{table}", target)
-    return Difference(*[await _run(live, step, target) for step in (_REMOVE, _CORRECT, _ADD)])
+    return TableDifference(*[await _run(live, step, target) for step in (_REMOVE, _CORRECT, _ADD)])
 
 
-async def _run(live: Connection, statement: LiteralString, target: Target) -> int:
+async def _run(live: Connection, statement: LiteralString, target: CopyTarget) -> int:
     table, key = Identifier(target.name), list(map(Identifier, target.key))
     empty = await live.execute(SQL("SELECT * FROM {} LIMIT 0").format(table))
     composed = SQL(statement).format(

@@ -4,7 +4,7 @@ import time
 
 import structlog
 
-from delivery.limits import Bucket
+from delivery.limits import TokenBucket
 from rate_limits.token_store import (
     BY_UNSEEDED_CAPS,
     Ask,
@@ -30,7 +30,7 @@ class Limiter:
     def __init__(self, store: TokenStore, *, leasing: bool = False) -> None:
         self.store = store
         self._leasing = leasing
-        self._leases: dict[tuple[Bucket, ...], tuple[int, float]] = {}
+        self._leases: dict[tuple[TokenBucket, ...], tuple[int, float]] = {}
         self.denials: dict[str, float] = {}  # Until when, on the monotonic clock.
         self._tidy_at = 0.0
 

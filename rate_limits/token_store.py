@@ -11,7 +11,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from delivery.limits import Bucket
+from delivery.limits import TokenBucket
 
 # What limited a grant, where it was no bucket.
 BY_CAP, BY_UNSEEDED_CAPS = -1, -2
@@ -28,7 +28,7 @@ class Cap(NamedTuple):
 
 
 class Ask(NamedTuple):
-    buckets: tuple[Bucket, ...]
+    buckets: tuple[TokenBucket, ...]
     count: int  # type: ignore[assignment]
     cap: Cap | None = None
     spare: int = 0  # Wanted in advance, if the buckets have plenty.
@@ -146,6 +146,6 @@ class MemoryStore:
             self._buckets[bucket.key] = (empty_at, empty_at + bucket.capacity / bucket.per_second)
         return Grant(count, limited_by, wait)
 
-    def _level(self, bucket: Bucket, now: float) -> float:
+    def _level(self, bucket: TokenBucket, now: float) -> float:
         empty_at, _ = self._buckets.get(bucket.key, (-math.inf, 0))
         return min(bucket.capacity, (now - empty_at) * bucket.per_second + 1e-6) - bucket.reserve

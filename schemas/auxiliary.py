@@ -20,7 +20,7 @@ class EarlyCancel(Record, tag="early_cancel"):
     commands: dict[str, str]
 
 
-class CancelCount(Record, tag="cancel_count"):
+class CancelledSoFar(Record, tag="cancel_count"):
     """How many a command has ended, until its sweep reports them."""
 
     until: datetime
@@ -46,14 +46,14 @@ class UnmatchedReceipt(Record, tag="unmatched_receipt"):
     command: ApplyReceipt
 
 
-class Errand(Record, tag="errand"):
+class PendingCommand(Record, tag="errand"):
     """A command for another partition. It commits with its cause, and is sent afterwards."""
 
     since: datetime
     command: Command
 
 
-class Parked(Record, tag="parked"):
+class ParkedRecord(Record, tag="parked"):
     """An input record that cannot be read until something has been fetched."""
 
     retry_at: datetime
@@ -82,7 +82,7 @@ class ClosedDigest(Record, tag="closed_digest"):
     parts: dict[str, Part]
 
 
-class Chunk(Record, tag="chunk"):
+class ListChunk(Record, tag="chunk"):
     until: datetime  # When it is dropped, unless its list has been sealed.
     key: str  # Of its list's note.
     members: list[Member]
@@ -94,17 +94,17 @@ class SealedList(Record, tag="sealed_list"):
     until: datetime | None = None  # Set once every chunk is expanded.
 
 
-Note = (
+AuxiliaryRow = (
     Seen
     | EarlyCancel
-    | CancelCount
+    | CancelledSoFar
     | KeysForgotten
     | DailyCount
     | UnmatchedReceipt
-    | Errand
-    | Parked
+    | PendingCommand
+    | ParkedRecord
     | OpenDigest
     | ClosedDigest
-    | Chunk
+    | ListChunk
     | SealedList
 )

@@ -7,17 +7,17 @@ import msgspec
 
 from schemas.consent import CancelRule, Switch
 from schemas.content import Content
-from schemas.events import DigestTerms, Summary
+from schemas.events import DigestTerms, RequestSummary
 from schemas.outcomes import NotSent, Outcome, Receipt
 from schemas.vocabulary import Channel, Error, Evidence, Origin, Record, Status, SuppressionReason
 
 
-class Accept(Record, tag="accept"):
+class AcceptRequest(Record, tag="accept"):
     notification_id: str
     tenant: str
-    request: Summary
+    request: RequestSummary
     content: Content
-    fallback: tuple[Summary, ...] = ()
+    fallback: tuple[RequestSummary, ...] = ()
     items: tuple[str, ...] = ()
 
 
@@ -46,7 +46,7 @@ class ApplyReceipt(Record, tag="apply_receipt"):
     evidence: Evidence
 
 
-class Order(Record):
+class OperatorCommand(Record):
     """A command whose result is a log event that carries its id."""
 
     command_id: str
@@ -54,12 +54,12 @@ class Order(Record):
     at: datetime
 
 
-class Cancel(Order, tag="cancel"):
+class Cancel(OperatorCommand, tag="cancel"):
     notification_id: str
     tenant: str | None = None  # When given, another tenant's notification is left alone.
 
 
-class Suppress(Order, tag="suppress"):
+class Suppress(OperatorCommand, tag="suppress"):
     tenant: str
     recipient: str
     address: str
@@ -69,7 +69,7 @@ class Suppress(Order, tag="suppress"):
     category: str | None = None
 
 
-class Unsuppress(Order, tag="unsuppress"):
+class Unsuppress(OperatorCommand, tag="unsuppress"):
     tenant: str
     recipient: str
     address: str
@@ -78,22 +78,22 @@ class Unsuppress(Order, tag="unsuppress"):
     category: str | None = None  # A preference is lifted only by its category's name.
 
 
-class SetSwitch(Order, tag="set_switch"):
+class SetSwitch(OperatorCommand, tag="set_switch"):
     switch: Switch
     paused: bool
     reason: str | None = None
 
 
-class AddCancelRule(Order, tag="add_cancel_rule"):
+class AddCancelRule(OperatorCommand, tag="add_cancel_rule"):
     rule: CancelRule
 
 
-class Sweep(Order, tag="sweep"):
+class Sweep(OperatorCommand, tag="sweep"):
     rule: CancelRule
     partition: int
 
 
-class Redrive(Order, tag="redrive"):
+class Redrive(OperatorCommand, tag="redrive"):
     """It names the run that it replaces, so that a second one is refused as stale."""
 
     notification_id: str
@@ -104,7 +104,7 @@ class Redrive(Order, tag="redrive"):
     start_at: datetime | None = None
 
 
-class Erase(Order, tag="erase"):
+class Erase(OperatorCommand, tag="erase"):
     notification_id: str
     tenant: str | None = None
 
@@ -122,7 +122,7 @@ class ClaimItem(Record, tag="claim_item"):
 
 
 class Part(Record):
-    request: Summary
+    request: RequestSummary
     content: Content
 
 
@@ -159,7 +159,7 @@ class StoreChunk(Record, tag="store_chunk"):
     members: list[Member]
 
 
-class SealList(Order, tag="seal_list"):
+class SealList(OperatorCommand, tag="seal_list"):
     """It follows its chunks in one partition. Nothing is sent before it."""
 
     tenant: str
@@ -175,7 +175,7 @@ ConsentCommand = Suppress | Unsuppress | SetSwitch | AddCancelRule
 DigestCommand = JoinDigest | ClaimItem | GiveItem | ReportDigest
 ListCommand = StoreChunk | SealList
 Command = (
-    Accept
+    AcceptRequest
     | Reject
     | EndCall
     | ApplyReceipt

@@ -5,7 +5,7 @@ from datetime import datetime
 from schemas.vocabulary import Channel, Priority, Record, SuppressionReason
 
 
-class Suppression(Record):
+class SuppressionEntry(Record):
     reason: SuppressionReason
     scope: Channel | None  # None covers every channel.
     source: str
@@ -16,10 +16,10 @@ class Suppression(Record):
     category: str | None = None  # Makes it a preference, which binds only that category.
 
 
-class Recipient(Record, tag="recipient"):
+class RecipientRow(Record, tag="recipient"):
     tenant: str
     address: str
-    suppressions: tuple[Suppression, ...]
+    suppressions: tuple[SuppressionEntry, ...]
 
 
 class Switch(Record):
@@ -30,7 +30,7 @@ class Switch(Record):
     provider: str | None = None
 
 
-class Pause(Record, tag="pause"):
+class PauseRow(Record, tag="pause"):
     switch: Switch
     at: datetime
     reason: str | None = None
@@ -51,4 +51,4 @@ class CancelRule(Record, tag="cancel_rule"):
     erase: bool = False  # Their content is deleted too.
 
 
-ConsentRow = Recipient | Pause | CancelRule
+ConsentRow = RecipientRow | PauseRow | CancelRule

@@ -1,5 +1,8 @@
 """Failures that a person can fix. Anything else that is raised is a bug of ours."""
 
+import traceback
+from pathlib import Path
+
 
 class NotifyError(Exception):
     """Shown as a cause and a remedy, with no traceback."""
@@ -22,3 +25,10 @@ class BadInput(ValueError):
 
     def within(self, path: str) -> "BadInput":
         return BadInput(self.code, self.cause, f"{path}.{self.field}" if self.field else path)
+
+
+def describe_bug(error: BaseException) -> str:
+    """Its type and place. Its text is left out, since that can quote a message."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{place}"

@@ -22,7 +22,7 @@ class DigestTerms(Record):
     locale: str | None = None
 
 
-class Summary(Record):
+class RequestSummary(Record):
     """All that the rules need to know of a request, with nothing personal in it."""
 
     idempotency_key: str
@@ -62,8 +62,8 @@ class Event(msgspec.Struct, tag_field="type", kw_only=True, omit_defaults=True, 
 
 
 class Accepted(Event, tag="accepted", kw_only=True):
-    request: Summary
-    fallback: tuple[Summary, ...] = ()
+    request: RequestSummary
+    fallback: tuple[RequestSummary, ...] = ()
     items: tuple[str, ...] = ()  # Of a digest: the notifications that it speaks for.
 
 
@@ -237,7 +237,7 @@ class Corrected(Verdict, tag="corrected", kw_only=True):
     previous_status: Status
 
     @property
-    def is_news(self) -> bool:
+    def changes_answer(self) -> bool:
         """Only news is published. A digest's item records every report, to keep them in order."""
         return self.status is not self.previous_status
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Mapping
 
 import msgspec
 
-from streams.client.connection import KAFKA_TROUBLE
+from streams.client.connection import KAFKA_ERRORS
 from streams.client.transactions import Pairs, Transactor
 from streams.store.local_state import Change, Shard
 from streams.store.rows import Rows
 from streams.table import BARRIER_KEY, POSITIONS_KEY, RowT, Table
 
-Durable = asyncio.Future[bool]  # True once Kafka has it; False if it may never.
+CommitFuture = asyncio.Future[bool]  # True once Kafka has it; False if it may never.
 
 # How long staged work may wait for company, when nobody has asked for haste.
 _LINGER = 0.025
@@ -27,7 +27,7 @@ POSITION_LINGER = 0.5
 _MAX_STAGED_RECORDS = 4000
 
 
-def _is_safe(handed: Durable) -> bool:
+def _is_safe(handed: CommitFuture) -> bool:
     return handed.done() and not handed.cancelled() and not handed.exception() and handed.result()
 
 
@@ -54,8 +54,8 @@ class Partition:
         self._output: dict[str, list[tuple[bytes | None, bytes]]] = defaultdict(list)
         self._output_count = 0
         self._reached: dict[str, int] = {}
-        self._awaited: dict[str, deque[tuple[int, Collection[Durable]]]] = defaultdict(deque)
-        self._committed: Durable = self._loop.create_future()
+        self._awaited: dict[str, deque[tuple[int, Collection[CommitFuture]]]] = defaultdict(deque)
+        self._committed: CommitFuture = self._loop.create_future()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = float("inf")
         self._lingering = self._busy = False
@@ -71,7 +71,7 @@ class Partition:
         self._output[topic].append((key, value))
         self._output_count += 1
 
-    def committed(self, *, at_once: bool = False) -> Durable:
+    def committed(self, *, at_once: bool = False) -> CommitFuture:
         """Resolves when all that is staged so far has committed."""
         if at_once:
             self._due.set()
@@ -83,7 +83,7 @@ class Partition:
     def full(self) -> bool:
         return self.ready and self._output_count > _MAX_STAGED_RECORDS
 
-    def advance(self, topic: str, position: int, after: Collection[Durable] = ()) -> None:
+    def advance(self, topic: str, position: int, after: Collection[CommitFuture] = ()) -> None:
         """Stage an input position, once what was handed elsewhere for it is safe there."""
         self._awaited[topic].append((position, after))
         for handed in after:
@@ -160,7 +160,7 @@ class Partition:
                 committed.set_result(False)
                 self.give_up()
                 self._on_failure(error)
-                if isinstance(error, KAFKA_TROUBLE):
+                if isinstance(error, KAFKA_ERRORS):
                     return
                 raise
             committed.set_result(True)

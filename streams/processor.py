@@ -10,11 +10,11 @@ import structlog
 from faust.types import TP
 
 from schemas.config import Kafka
-from streams.client.connection import KAFKA_TROUBLE, KafkaRecord
+from streams.client.connection import KAFKA_ERRORS, KafkaRecord
 from streams.client.transactions import Transactor
 from streams.faust_hooks.app import App, BatchSchema
 from streams.faust_hooks.consumer import BatchTransport
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 from streams.store.local_state import LocalState
 from streams.table import Table
 
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 # Stages the effects of some records, and returns whatever it handed elsewhere for them.
-Handler = Callable[[Partition, Sequence[KafkaRecord]], set[Durable]]
+Handler = Callable[[Partition, Sequence[KafkaRecord]], set[CommitFuture]]
 
 # Agents take turns at this many records, so that a flood on one topic delays no other.
 _TURN = 48
@@ -238,7 +238,7 @@ class Processor:
         await asyncio.gather(*(partition.close() for partition in closing.values()))
 
     def _commit_failed(self, error: BaseException | None) -> None:
-        if error and not isinstance(error, KAFKA_TROUBLE):
+        if error and not isinstance(error, KAFKA_ERRORS):
             self.fail(error)
             return
         log.warning("worker.rejoining", error=repr(error) if error else "a commit went unanswered")
@@ -270,7 +270,7 @@ class Processor:
             if topic in self._sources
         }
         if positions and positions != self._mirrored:
-            with suppress(*KAFKA_TROUBLE):
+            with suppress(*KAFKA_ERRORS):
                 await asyncio.wait_for(self._app.consumer.mirror(positions), 2)
                 self._mirrored = positions
 

@@ -11,7 +11,7 @@ from typing import Generic
 import structlog
 
 from schemas.config import Kafka
-from streams.client.connection import KAFKA_TROUBLE, KafkaRecord
+from streams.client.connection import KAFKA_ERRORS, KafkaRecord
 from streams.client.reader import Reader
 from streams.store.local_state import LocalState, Shard
 from streams.table import RowT, Table
@@ -52,7 +52,7 @@ class Replica(Generic[RowT]):
                         on_complete()
                         failing = False
                         await self._listen(reader, on_records)
-            except KAFKA_TROUBLE as error:
+            except KAFKA_ERRORS as error:
                 if not failing:
                     log.warning("replica.unreachable", topic=self._topic, error=repr(error))
                 failing = True

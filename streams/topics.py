@@ -1,6 +1,7 @@
 """Every topic: its name, and the settings that `notify migrate` gives it."""
 
 from datetime import timedelta
+from enum import StrEnum
 
 from schemas.config import Config, RequestTopic
 from schemas.vocabulary import Priority
@@ -12,7 +13,15 @@ ANSWER_RETENTION = timedelta(days=30)
 # A request at its size limit grows when it is escaped as JSON.
 MAX_RECORD_BYTES = 8 * 1024 * 1024
 _DAY = timedelta(days=1)
-TABLES = ("notifications", "outbox", "consent", "notes")
+
+
+class TableName(StrEnum):
+    """The values are part of the changelog topics' names."""
+
+    NOTIFICATIONS = "notifications"
+    OUTBOX = "outbox"
+    CONSENT = "consent"
+    AUXILIARY = "notes"
 
 
 class Topics:
@@ -44,7 +53,7 @@ class Topics:
         """Every topic. All but `deployment` have `kafka.partitions` partitions."""
         raw = [*self.request_topics, self.webhooks, self.control, *self.lanes.values()]
         answers = [self.delivered, self.failed, self.corrected, self.rejected]
-        tables = [*map(self.changelog, TABLES), self.deployment]
+        tables = [*map(self.changelog, TableName), self.deployment]
         return {
             **dict.fromkeys(raw, _kept_for(RAW_RETENTION)),
             **dict.fromkeys(answers, _kept_for(ANSWER_RETENTION)),

@@ -7,7 +7,7 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from agents.core.environment import Environment, describe_bug
+from agents.core.environment import Environment
 from agents.core.parking import park
 from agents.core.router import Router
 from agents.timers.unmatched_receipts import keep_unmatched
@@ -16,10 +16,11 @@ from delivery.identity import notification_of
 from delivery.signals import consent_commands, is_stop_or_start
 from providers.base import BadCallback, LookUpFailed, NotYet, Provider
 from schemas.commands import ApplyReceipt, Command, Reject
+from schemas.errors import describe_bug
 from schemas.outcomes import Callback, ConsentSignal
 from schemas.vocabulary import Evidence, Origin
 from streams.client.connection import KafkaRecord
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 
 log = structlog.get_logger()
 _decode = msgspec.json.Decoder(Callback).decode
@@ -30,7 +31,7 @@ class Callbacks:
     def __init__(self, environment: Environment, router: Router) -> None:
         self._environment, self._router = environment, router
 
-    def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[Durable]:
+    def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[CommitFuture]:
         context = self._environment.context()
         handed = set()
         for record in records:

@@ -7,7 +7,6 @@ import msgspec
 from agents.core.dedup import first_time
 from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle
-from agents.core.router import home_of
 from agents.handlers.acceptance import Acceptance
 from agents.handlers.cancels import Cancels
 from agents.handlers.digests import Digests
@@ -17,8 +16,9 @@ from agents.handlers.repairs import Repairs
 from agents.tables import CONSENT, NOTIFICATIONS
 from delivery import consent, decide
 from delivery.decision import Context
+from delivery.partitioning import home_of
 from schemas.commands import (
-    Accept,
+    AcceptRequest,
     ApplyReceipt,
     Cancel,
     Command,
@@ -35,7 +35,7 @@ from schemas.commands import (
 )
 from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 
 
 class Commands:
@@ -53,16 +53,18 @@ class Commands:
         self._receipts = Receipts(environment, lifecycle)
         self._repairs = Repairs(environment, lifecycle)
 
-    def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[Durable]:
+    def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[CommitFuture]:
         context = self._environment.context()
         results = (self.apply(partition, self._read(record), context) for record in records)
         return {durable for durable in results if durable}
 
-    def apply(self, partition: Partition, command: Command, context: Context) -> Durable | None:
+    def apply(
+        self, partition: Partition, command: Command, context: Context
+    ) -> CommitFuture | None:
         """A future, if the command goes on after this returns."""
         lifecycle = self._lifecycle
         match command:
-            case Accept():
+            case AcceptRequest():
                 self._acceptance.accept(partition, command, context)
             case EndCall():
                 state = partition[NOTIFICATIONS].get(command.notification_id)

@@ -6,20 +6,21 @@ from typing import cast
 
 import structlog
 
-from agents.core.environment import Environment, describe_bug
+from agents.core.environment import Environment
 from agents.core.router import Router
 from agents.timers.parked_records import SchemaLines
 from delivery.admission import admit
 from delivery.decision import Context
-from schemas.auxiliary import Parked
+from schemas.auxiliary import ParkedRecord
 from schemas.avro_requests import Writer
 from schemas.avro_versions import confluent_id
-from schemas.commands import Accept, Reject
+from schemas.commands import AcceptRequest, Reject
 from schemas.config import RequestTopic
 from schemas.decoding import MAX_READ_BYTES
+from schemas.errors import describe_bug
 from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 
 log = structlog.get_logger()
 
@@ -28,7 +29,7 @@ class Intake:
     def __init__(self, environment: Environment, router: Router, lines: SchemaLines) -> None:
         self._environment, self._router, self._lines = environment, router, lines
 
-    def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[Durable]:
+    def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[CommitFuture]:
         context = self._environment.context()
         now = context.now
         now_ms = now.timestamp() * 1000
@@ -45,7 +46,9 @@ class Intake:
             handed.add(self._router.send(command, context))
         return handed
 
-    def release(self, parked: Parked, writer: Writer | None, context: Context) -> Durable:
+    def release(
+        self, parked: ParkedRecord, writer: Writer | None, context: Context
+    ) -> CommitFuture:
         """Its age is as it was when we first read it: the wait since then was ours."""
         read_at, record = parked.retry_at, cast(KafkaRecord, parked)
         if binding := self._environment.setup.topics.request_topics.get(parked.topic):
@@ -64,7 +67,7 @@ def _command(
     context: Context,
     now: datetime,
     now_ms: float,
-) -> Accept | Reject:
+) -> AcceptRequest | Reject:
     origin = Origin(record.topic, record.partition, record.offset)
     stamped = 0 <= record.timestamp < now_ms
     requested_at = datetime.fromtimestamp(record.timestamp / 1000, UTC) if stamped else now

@@ -8,7 +8,7 @@ from agents.tables import CONSENT
 from delivery.consent import RULE_PREFIX
 from delivery.identity import home_partition
 from schemas.config import Kafka
-from schemas.consent import CancelRule, Pause, Recipient, Switch
+from schemas.consent import CancelRule, PauseRow, RecipientRow, Switch
 from streams.client.connection import KafkaRecord
 from streams.replica import Replica
 from streams.store.local_state import LocalState
@@ -27,19 +27,19 @@ class ConsentView:
         self._unlisted: set[str] = set()
         self._checked = asyncio.Event()
 
-    def recipient(self, key: str) -> Recipient | None:
+    def recipient(self, key: str) -> RecipientRow | None:
         # The gates ask three times for each send, and nearly everyone has no row.
         if key in self._unlisted:
             return None
         row = self._replica.get(home_partition(key, self._partitions), key)
-        if isinstance(row, Recipient):
+        if isinstance(row, RecipientRow):
             return row
         if len(self._unlisted) > _MOST_UNLISTED:
             self._unlisted.clear()
         self._unlisted.add(key)
         return None
 
-    def switches(self) -> Iterable[Switch]:
+    def switches(self) -> list[Switch]:
         return self._switches
 
     def cancel_rules(self, tenant: str) -> Iterable[CancelRule]:
@@ -76,7 +76,7 @@ class ConsentView:
     def _load_rules(self) -> None:
         self._switches, self._cancel_rules = [], {}
         for row in self._replica.rows(RULE_PREFIX):
-            if isinstance(row, Pause):
+            if isinstance(row, PauseRow):
                 self._switches.append(row.switch)
             elif isinstance(row, CancelRule):
                 self._cancel_rules.setdefault(row.tenant, []).append(row)

@@ -1,11 +1,9 @@
 """What every agent of a worker shares."""
 
 import random
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 
 from agents.core.consent_view import ConsentView
 from configuration.setup import Setup
@@ -39,10 +37,3 @@ class Environment:
     def log(self, partition: Partition, event: SideEvent) -> None:
         key = event.command_id.encode() if isinstance(event, CommandResult) else None
         partition.emit(self.setup.topics.log, key, encode_event(event))
-
-
-def describe_bug(error: BaseException) -> str:
-    """Its type and place. Its text is left out, since that can quote a message."""
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-    return f"{type(error).__name__}{place}"

@@ -6,7 +6,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import structlog
 
 from agents.core import dedup
-from agents.core.environment import Environment, describe_bug
+from agents.core.environment import Environment
 from agents.core.relay import leave_errand
 from agents.tables import NOTIFICATIONS, OUTBOX
 from agents.telemetry import metrics
@@ -18,6 +18,7 @@ from delivery.state import Notification
 from schemas import events
 from schemas.commands import JoinDigest
 from schemas.content import Content
+from schemas.errors import describe_bug
 from schemas.log import encode_event
 from schemas.vocabulary import Status
 from streams.partition import Partition
@@ -104,7 +105,7 @@ class Lifecycle:
     ) -> None:
         topics = self._environment.setup.topics
         if isinstance(verdict, events.Corrected):
-            if not verdict.is_news:
+            if not verdict.changes_answer:
                 return
             topic = topics.corrected
         else:

@@ -9,9 +9,9 @@ from typing import cast
 from msgspec.structs import replace
 
 from agents.core.environment import Environment
-from agents.tables import NOTES, PARKED
+from agents.tables import AUXILIARY, PARKED
 from delivery.decision import Context
-from schemas.auxiliary import Parked
+from schemas.auxiliary import ParkedRecord
 from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord
 from streams.partition import Partition
@@ -41,10 +41,10 @@ def park(
 ) -> None:
     """`Parking` retries it, unless it waits for a schema: that is left to `SchemaLines`."""
     place = (record.topic, record.partition, record.offset)
-    parked = Parked(
+    parked = ParkedRecord(
         context.now, *place, record.timestamp, record.value, None, tuple(record.headers), schema_id
     )
-    partition[NOTES].put(parked_key(record), parked)
+    partition[AUXILIARY].put(parked_key(record), parked)
 
 
 class Parking:
@@ -55,19 +55,19 @@ class Parking:
     async def tick(self) -> None:
         until = stamp_reached(time.time())
         for partition in list(self._environment.partitions.values()):
-            while partition.ready and (keys := partition[NOTES].take(PARKED, _TURN, until)):
-                notes = {key: partition[NOTES].get(key) for key in keys}
-                due = [note for note in notes.values() if isinstance(note, Parked)]
+            while partition.ready and (keys := partition[AUXILIARY].take(PARKED, _TURN, until)):
+                notes = {key: partition[AUXILIARY].get(key) for key in keys}
+                due = [note for note in notes.values() if isinstance(note, ParkedRecord)]
                 await asyncio.gather(*(self._retry(partition, parked) for parked in due))
 
-    async def _retry(self, partition: Partition, parked: Parked) -> None:
+    async def _retry(self, partition: Partition, parked: ParkedRecord) -> None:
         record, reader = cast(KafkaRecord, parked), self.readers.get(parked.topic)
         readable = reader is not None and await reader[0](record)
         if reader and readable and partition.ready:
             handed = reader[1](partition, [record])
-            if partition[NOTES].get(parked_key(record)) != parked:
+            if partition[AUXILIARY].get(parked_key(record)) != parked:
                 return  # Its handler has parked it again.
             readable = all([await asyncio.shield(durable) for durable in handed])
         if partition.ready:
             later = replace(parked, retry_at=self._environment.context().now + _RETRY_AFTER)
-            partition[NOTES].put(parked_key(record), None if readable else later)
+            partition[AUXILIARY].put(parked_key(record), None if readable else later)

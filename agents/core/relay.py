@@ -10,17 +10,17 @@ from functools import partial
 
 from agents.core.environment import Environment
 from agents.core.router import Router
-from agents.tables import ERRANDS, NOTES
+from agents.tables import AUXILIARY, ERRANDS
 from delivery.decision import Context
-from schemas.auxiliary import Errand
+from schemas.auxiliary import PendingCommand
 from schemas.commands import Command
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 
 _TURN = 48
 
 
 def leave_errand(partition: Partition, command: Command, context: Context) -> None:
-    partition[NOTES].put(f"errand/{uuid.uuid4().hex}", Errand(context.now, command))
+    partition[AUXILIARY].put(f"errand/{uuid.uuid4().hex}", PendingCommand(context.now, command))
 
 
 class Errands:
@@ -29,16 +29,16 @@ class Errands:
 
     async def tick(self) -> None:
         for partition in list(self._environment.partitions.values()):
-            while partition.ready and (keys := partition[NOTES].take(ERRANDS, _TURN)):
+            while partition.ready and (keys := partition[AUXILIARY].take(ERRANDS, _TURN)):
                 context = self._environment.context()
                 for key in keys:
-                    if isinstance(errand := partition[NOTES].get(key), Errand):
+                    if isinstance(errand := partition[AUXILIARY].get(key), PendingCommand):
                         sent = self._router.send(errand.command, context)
                         sent.add_done_callback(partial(_arrived, partition, key))
                 await asyncio.sleep(0)
 
 
-def _arrived(partition: Partition, key: str, sent: Durable) -> None:
+def _arrived(partition: Partition, key: str, sent: CommitFuture) -> None:
     # If it has not, this partition is about to be recovered, and will find the errand again.
     if sent.result() and partition.ready:
-        partition[NOTES].put(key, None)
+        partition[AUXILIARY].put(key, None)

@@ -3,52 +3,17 @@
 from collections.abc import Callable
 
 from agents.core.environment import Environment
-from delivery import consent
-from delivery.answers import claimed_id
 from delivery.decision import Context
-from delivery.identity import home_partition, notification_id
+from delivery.partitioning import home_of
 from schemas.commands import (
-    Accept,
-    AddCancelRule,
+    AcceptRequest,
     Command,
-    EndCall,
-    GiveItem,
-    JoinDigest,
-    Reject,
-    SealList,
-    SetSwitch,
-    StoreChunk,
-    Suppress,
-    Sweep,
-    Unsuppress,
     encode_command,
 )
 from streams.client.publisher import Publisher
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 
-Apply = Callable[[Partition, Command, Context], Durable | None]
-
-
-def home_of(command: Command, partitions: int) -> int:
-    if type(command) is Accept or type(command) is EndCall:
-        key: str | None = command.notification_id
-    elif isinstance(command, Reject):
-        key = claimed_id(command)
-        if key is None:
-            return command.origin.partition
-    elif isinstance(command, Suppress | Unsuppress | SetSwitch | AddCancelRule):
-        key = consent.key_of(command)
-    elif isinstance(command, Sweep):
-        return command.partition
-    elif isinstance(command, JoinDigest):
-        key = command.terms.key
-    elif isinstance(command, GiveItem):
-        key = command.digest_key
-    elif isinstance(command, StoreChunk | SealList):
-        key = notification_id(command.tenant, command.key)
-    else:
-        key = command.notification_id
-    return home_partition(key or "", partitions)
+Apply = Callable[[Partition, Command, Context], CommitFuture | None]
 
 
 class Router:
@@ -59,9 +24,9 @@ class Router:
     def __init__(self, environment: Environment, publisher: Publisher) -> None:
         self._environment = environment
         self._publisher = publisher
-        self._unconfirmed: dict[Durable, list[Command]] = {}
+        self._unconfirmed: dict[CommitFuture, list[Command]] = {}
 
-    def send(self, command: Command, context: Context) -> Durable:
+    def send(self, command: Command, context: Context) -> CommitFuture:
         """For a command made from an input record, which is read again if this comes to nothing."""
         home = home_of(command, self._environment.setup.config.kafka.partitions)
         partition = self._environment.partitions.get(home)
@@ -90,13 +55,15 @@ class Router:
         partitions = self._environment.partitions.values()
         return self._publisher.full or any(partition.full for partition in partitions)
 
-    def _confirm(self, durable: Durable) -> None:
+    def _confirm(self, durable: CommitFuture) -> None:
         commands = self._unconfirmed.pop(durable)
         if not durable.result():
             for command in commands:
                 self.deliver(command, self._environment.context())
 
-    def _forward(self, command: Command, home: int) -> Durable:
+    def _forward(self, command: Command, home: int) -> CommitFuture:
         topics = self._environment.setup.topics
-        lane = topics.lanes[command.request.priority] if isinstance(command, Accept) else None
+        lane = (
+            topics.lanes[command.request.priority] if isinstance(command, AcceptRequest) else None
+        )
         return self._publisher.publish(lane or topics.control, home, None, encode_command(command))

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from agents.core.environment import Environment
 from agents.dispatch.provider_slots import cap_key
-from agents.tables import NOTES
+from agents.tables import AUXILIARY
 from delivery.local_time import local_day, next_midnight
 from rate_limits.limiter import Limiter
 from rate_limits.token_store import Cap, StoreError
@@ -35,7 +35,7 @@ class Caps:
         self._unused[cap.key, cap.partition] += granted - spent
         if spent:
             count = _count(partition, cap.key) + spent
-            partition[NOTES].put(cap.key, DailyCount(now + _KEEP_FOR, count))
+            partition[AUXILIARY].put(cap.key, DailyCount(now + _KEEP_FOR, count))
 
     def give_back(self, partition: Partition, cap: Cap, now: datetime) -> None:
         """A call that was throttled, or never started, does not count."""
@@ -71,5 +71,5 @@ class Caps:
 
 
 def _count(partition: Partition, key: str) -> int:
-    note = partition[NOTES].get(key)
+    note = partition[AUXILIARY].get(key)
     return note.count if isinstance(note, DailyCount) else 0

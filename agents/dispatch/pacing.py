@@ -6,7 +6,7 @@ A transaction costs a worker as much as several sends.
 import asyncio
 import time
 
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 
 _FLOOD = 32  # Intents in one round.
 _FLOOD_LASTS = 0.1
@@ -19,7 +19,7 @@ class Pacing:
         self._flood_until = 0.0
         self._hurried = False
 
-    def committed(self, partition: Partition) -> Durable:
+    def committed(self, partition: Partition) -> CommitFuture:
         """For intents that were just staged. The partition's own linger bounds their wait."""
         self._put_off.add(partition)
         return partition.committed()

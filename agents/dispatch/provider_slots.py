@@ -9,7 +9,7 @@ from typing import Any
 from agents.core.environment import Environment
 from delivery import gates
 from delivery.circuit import Circuit, Slots
-from delivery.limits import Bucket, Carrier, Limits, recipient_bucket, send_limits
+from delivery.limits import Limits, ProviderLimits, TokenBucket, recipient_bucket, send_limits
 from delivery.routing import candidates
 from delivery.state import Notification
 from providers.base import Provider
@@ -40,7 +40,7 @@ class Slot(Record):
     outlet: Outlet
     circuit: Circuit
     limits: Limits
-    recipient: Bucket | None
+    recipient: TokenBucket | None
 
     def hold(self, change: int) -> None:
         self.circuit.in_flight += change
@@ -194,8 +194,8 @@ class Outlets:
         windows = settings.rate
         if windows is None:
             windows = provider.declared_rates(content.channel, sender)
-        carrier = Carrier(content.tenant, outlet.name, settings.type, sender, windows)
+        declared = ProviderLimits(content.tenant, outlet.name, settings.type, sender, windows)
         if len(outlet.limits) >= _REMEMBERED:
             outlet.limits.clear()
-        limits = send_limits(self._environment.setup.policy, carrier)
+        limits = send_limits(self._environment.setup.policy, declared)
         return outlet.limits.setdefault((content.channel, content.sender), limits)

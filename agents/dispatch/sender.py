@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from agents.core.environment import Environment, describe_bug
+from agents.core.environment import Environment
 from agents.core.router import Router
 from agents.dispatch.daily_caps import Caps
 from agents.dispatch.provider_slots import Slot, cap_key
@@ -19,7 +19,7 @@ from delivery import gates
 from delivery.decide import START_WINDOW
 from delivery.decision import Context
 from delivery.identity import provider_key
-from delivery.limits import Bucket, leaving_reserve
+from delivery.limits import TokenBucket, leaving_reserve
 from delivery.redaction import redact_outcome
 from delivery.signals import suppression_for
 from delivery.state import Notification
@@ -28,9 +28,10 @@ from rate_limits.limiter import Limiter
 from rate_limits.token_store import Ask, Cap
 from schemas.commands import EndCall
 from schemas.content import Content
+from schemas.errors import describe_bug
 from schemas.outcomes import Failed, NotSent, Outcome, Sent, Throttled, Unknown
 from schemas.vocabulary import Priority
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 
 _LONGEST_TOKEN_WAIT = 1.0
 # The gates are asked for a batch, and a process can freeze before it has begun every call.
@@ -61,7 +62,7 @@ class Caller:
     ) -> None:
         self._environment, self._router, self._backlog = environment, router, backlog
         self._limiter, self._caps, self._spawn = limiter, caps, spawn
-        self._uncommitted: dict[Durable, list[Intent]] = defaultdict(list)
+        self._uncommitted: dict[CommitFuture, list[Intent]] = defaultdict(list)
         self._calls: dict[Intent, asyncio.Task[None]] = {}
         self._ended: list[Ended] = []
         self._any_ended = asyncio.Event()
@@ -72,12 +73,12 @@ class Caller:
             ended, self._ended = self._ended, []
             self._report(ended)
 
-    def call_after(self, committed: Durable, intents: list[Intent]) -> None:
+    def call_after(self, committed: CommitFuture, intents: list[Intent]) -> None:
         if committed not in self._uncommitted:
             committed.add_done_callback(self._release)
         self._uncommitted[committed] += intents
 
-    def _release(self, committed: Durable) -> None:
+    def _release(self, committed: CommitFuture) -> None:
         intents = self._uncommitted.pop(committed)
         if not committed.result():
             # It may have committed all the same. If it did not, the report is ignored.
@@ -101,7 +102,7 @@ class Caller:
                 task.cancel()
 
     async def _start_paced(self, intents: list[Intent]) -> None:
-        waiting: dict[tuple[Bucket, ...], list[Intent]] = {}
+        waiting: dict[tuple[TokenBucket, ...], list[Intent]] = {}
         for (limits, lane), alike in groupby(
             intents, attrgetter("slot.limits", "state.request.priority")
         ):

@@ -1,9 +1,9 @@
 """A request on its home partition: accepted, known already, or rejected."""
 
 from agents.core.dedup import erased_already, first_time, may_be_forgotten
-from agents.core.environment import Environment, describe_bug
+from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle
-from agents.tables import NOTES, NOTIFICATIONS, OUTBOX
+from agents.tables import AUXILIARY, NOTIFICATIONS, OUTBOX
 from agents.telemetry import metrics
 from delivery import answers, decide, lists
 from delivery.admission import too_old
@@ -12,7 +12,8 @@ from delivery.identity import outbox_id
 from delivery.state import Notification
 from schemas import events
 from schemas.auxiliary import EarlyCancel
-from schemas.commands import Accept, Reject
+from schemas.commands import AcceptRequest, Reject
+from schemas.errors import describe_bug
 from schemas.log import ListMemberRefused
 from schemas.vocabulary import Error
 from streams.partition import Partition
@@ -22,7 +23,7 @@ class Acceptance:
     def __init__(self, environment: Environment, lifecycle: Lifecycle) -> None:
         self._environment, self._lifecycle = environment, lifecycle
 
-    def accept(self, partition: Partition, command: Accept, context: Context) -> None:
+    def accept(self, partition: Partition, command: AcceptRequest, context: Context) -> None:
         known = partition[NOTIFICATIONS].get(command.notification_id)
         # Only the first request for a key leaves its origin in the row.
         if known and (
@@ -34,7 +35,7 @@ class Acceptance:
         if known and list_id and list_id == lists.list_of(known.request.origin):
             self._refuse_member(partition, list_id, command, context, lists.DUPLICATE)
             return
-        notes, name = partition[NOTES], command.notification_id
+        notes, name = partition[AUXILIARY], command.notification_id
         if not known and may_be_forgotten(partition, command):
             self.reject(partition, too_old(command), context)
             return
@@ -69,7 +70,12 @@ class Acceptance:
             self._publish_rejection(partition, command, context)
 
     def _refuse_member(
-        self, partition: Partition, list_id: str, command: Accept, context: Context, error: Error
+        self,
+        partition: Partition,
+        list_id: str,
+        command: AcceptRequest,
+        context: Context,
+        error: Error,
     ) -> None:
         line = command.request.origin.offset
         event = ListMemberRefused(

@@ -7,7 +7,7 @@ from typing import Any
 from agents.core.dedup import first_time, take_cancelled
 from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle
-from agents.tables import NOTES, NOTIFICATIONS
+from agents.tables import AUXILIARY, NOTIFICATIONS
 from delivery import decide, gates
 from delivery.decision import Context
 from delivery.schedule import DEADLINES, DIGESTS, DOUBTS, GIVE_UPS, LINE, WAITS
@@ -15,7 +15,7 @@ from schemas.auxiliary import EarlyCancel
 from schemas.commands import Cancel, Sweep
 from schemas.log import CancelAnswered, CancelSwept
 from schemas.vocabulary import Status
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 
 _SWEEP_TURN = 50
 
@@ -52,16 +52,16 @@ class Cancels:
         )
         self._environment.log(partition, answer)
 
-    def sweep(self, partition: Partition, command: Sweep) -> Durable:
+    def sweep(self, partition: Partition, command: Sweep) -> CommitFuture:
         """The gate would stop them too, but only as each came to the head of its line."""
         return self._spawn(self._sweep(partition, command))
 
     def _leave_marker(self, partition: Partition, command: Cancel, context: Context) -> None:
         key = f"cancel/{command.notification_id}"
-        note = partition[NOTES].get(key)
+        note = partition[AUXILIARY].get(key)
         commands = note.commands if isinstance(note, EarlyCancel) else {}
         until = context.now + context.policy.config.retention.idempotency
-        partition[NOTES].put(
+        partition[AUXILIARY].put(
             key, EarlyCancel(until, commands | {command.tenant or "": command.command_id})
         )
 

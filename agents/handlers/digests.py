@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle, content_of
 from agents.core.relay import leave_errand
-from agents.tables import DIGEST_WINDOWS, NOTES, NOTIFICATIONS
+from agents.tables import AUXILIARY, DIGEST_WINDOWS, NOTIFICATIONS
 from delivery import digests
 from delivery.decision import Context
 from schemas.auxiliary import ClosedDigest, OpenDigest
@@ -26,11 +26,11 @@ class Digests:
         match command:
             case JoinDigest():
                 key = f"digest/{command.terms.key}"
-                held = partition[NOTES].get(key)
+                held = partition[AUXILIARY].get(key)
                 digest = digests.join(
                     held if isinstance(held, OpenDigest) else None, command, context
                 )
-                partition[NOTES].put(key, digest)
+                partition[AUXILIARY].put(key, digest)
                 if len(digest.items) >= digest.terms.max:
                     _close(partition, key, digest, context)
             case ClaimItem():
@@ -43,8 +43,8 @@ class Digests:
 
     async def tick(self) -> None:
         for partition in list(self._environment.partitions.values()):
-            for key in partition[NOTES].take(DIGEST_WINDOWS, _TURN, stamp_reached(time.time())):
-                digest, context = partition[NOTES].get(key), self._environment.context()
+            for key in partition[AUXILIARY].take(DIGEST_WINDOWS, _TURN, stamp_reached(time.time())):
+                digest, context = partition[AUXILIARY].get(key), self._environment.context()
                 if isinstance(digest, OpenDigest) and digest.closes_at <= context.now:
                     _close(partition, key, digest, context)
 
@@ -60,19 +60,19 @@ class Digests:
 
 
 def _close(partition: Partition, key: str, digest: OpenDigest, context: Context) -> None:
-    partition[NOTES].put(key, None)
-    partition[NOTES].put(digest.name, ClosedDigest(frozenset(digest.items), {}))
+    partition[AUXILIARY].put(key, None)
+    partition[AUXILIARY].put(digest.name, ClosedDigest(frozenset(digest.items), {}))
     for item in digest.items:
         leave_errand(partition, ClaimItem(item, digest.terms.key, digest.name), context)
 
 
 def _receive(partition: Partition, command: GiveItem, context: Context) -> None:
-    digest = partition[NOTES].get(command.digest)
+    digest = partition[AUXILIARY].get(command.digest)
     if not isinstance(digest, ClosedDigest) or command.item not in digest.awaited:
         return
     parts = digest.parts | ({command.item: command.part} if command.part else {})
     awaited = digest.awaited - {command.item}
-    partition[NOTES].put(command.digest, ClosedDigest(awaited, parts) if awaited else None)
+    partition[AUXILIARY].put(command.digest, ClosedDigest(awaited, parts) if awaited else None)
     if parts and not awaited:
         for following in digests.assemble(command.digest, parts, context):
             leave_errand(partition, following, context)

@@ -7,18 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from agents.core.dedup import first_time
-from agents.core.environment import Environment, describe_bug
+from agents.core.environment import Environment
 from agents.core.router import Router
-from agents.tables import LISTS, NOTES
+from agents.tables import AUXILIARY, LISTS
 from delivery.decision import Context
 from delivery.identity import notification_id
 from delivery.lists import Expansion
-from schemas.auxiliary import Chunk, SealedList
+from schemas.auxiliary import ListChunk, SealedList
 from schemas.commands import ListCommand, SealList, StoreChunk
-from schemas.errors import BadInput
+from schemas.errors import BadInput, describe_bug
 from schemas.log import ListMemberRefused, ListSealed
 from schemas.vocabulary import Error
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 from streams.topics import RAW_RETENTION
 
 _TURN = 48
@@ -43,18 +43,18 @@ class Lists:
 
     def apply(self, partition: Partition, command: ListCommand, context: Context) -> None:
         key = f"list/{notification_id(command.tenant, command.key)}"
-        held = partition[NOTES].get(key)
+        held = partition[AUXILIARY].get(key)
         sealed = held.seal if isinstance(held, SealedList) else None
         if isinstance(command, StoreChunk):
             if sealed is None:
-                chunk = Chunk(context.now + RAW_RETENTION, key, command.members)
-                partition[NOTES].put(chunk_key(command.list_id, command.index), chunk)
+                chunk = ListChunk(context.now + RAW_RETENTION, key, command.members)
+                partition[AUXILIARY].put(chunk_key(command.list_id, command.index), chunk)
         elif first_time(partition, command.command_id, context):
             self._seal(partition, key, sealed, command, context)
 
     async def tick(self) -> None:
         for partition in list(self._environment.partitions.values()):
-            for key in partition[NOTES].take(LISTS, 100):
+            for key in partition[AUXILIARY].take(LISTS, 100):
                 if (partition, key) not in self._expanding:
                     self._expanding.add((partition, key))
                     self._spawn(self._expand(partition, key))
@@ -67,7 +67,7 @@ class Lists:
         seal: SealList,
         context: Context,
     ) -> None:
-        notes, refusal = partition[NOTES], None
+        notes, refusal = partition[AUXILIARY], None
         chunks = [chunk_key(seal.list_id, index) for index in range(seal.chunks)]
         if first:
             refusal = None if first.content_hash == seal.content_hash else "idempotency_conflict"
@@ -93,7 +93,7 @@ class Lists:
     async def _expand(self, partition: Partition, key: str) -> None:
         """A chunk is struck off only when all its members are safe, and applying one twice is
         harmless. So a crash repeats nobody and skips nobody."""
-        sealed = partition[NOTES].get(key)
+        sealed = partition[AUXILIARY].get(key)
         if isinstance(sealed, SealedList) and not sealed.until:
             seal = sealed.seal
             expansion = Expansion(seal.list_id, seal.key, seal.message, seal.at)
@@ -111,9 +111,9 @@ class Lists:
 
     async def _expand_chunk(
         self, partition: Partition, expansion: Expansion, seal: SealList, index: int
-    ) -> tuple[set[Durable], dict[int, Error]]:
-        chunk = partition[NOTES].get(chunk_key(seal.list_id, index))
-        members = chunk.members if isinstance(chunk, Chunk) else []
+    ) -> tuple[set[CommitFuture], dict[int, Error]]:
+        chunk = partition[AUXILIARY].get(chunk_key(seal.list_id, index))
+        members = chunk.members if isinstance(chunk, ListChunk) else []
         handed, refused = set(), {}
         for start in range(0, len(members), _TURN):
             await self._take_turn()
@@ -145,11 +145,11 @@ class Lists:
         partition: Partition,
         key: str,
         index: int,
-        handed: set[Durable],
+        handed: set[CommitFuture],
         refused: dict[int, Error],
     ) -> None:
         safe = all([await asyncio.shield(durable) for durable in handed])
-        sealed = partition[NOTES].get(key) if safe and partition.ready else None
+        sealed = partition[AUXILIARY].get(key) if safe and partition.ready else None
         if not isinstance(sealed, SealedList) or sealed.next_chunk != index:
             return
         seal, context = sealed.seal, self._environment.context()
@@ -158,11 +158,11 @@ class Lists:
                 tenant=seal.tenant, at=context.now, list_id=seal.list_id, line=line, error=error
             )
             self._environment.log(partition, event)
-        partition[NOTES].put(chunk_key(seal.list_id, index), None)
+        partition[AUXILIARY].put(chunk_key(seal.list_id, index), None)
         sealed = replace(sealed, next_chunk=index + 1)
         if sealed.next_chunk == seal.chunks:
             # Sending can outlast the window in which the first members' own keys stop a repeat.
             retention = context.policy.config.retention
             until = context.now + max(retention.history, retention.idempotency)
             sealed = replace(sealed, until=until, seal=replace(seal, message={}))
-        partition[NOTES].put(key, sealed)
+        partition[AUXILIARY].put(key, sealed)

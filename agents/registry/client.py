@@ -10,7 +10,7 @@ import structlog
 from pydantic import ValidationError
 
 from providers.http.client import HttpClient
-from providers.http.exchange import Answer, HttpSettings
+from providers.http.exchange import HttpSettings, Response
 from providers.http.urls import basic_auth, locate
 from schemas.avro_reading import WriterSchema
 from schemas.avro_requests import Writer
@@ -26,7 +26,7 @@ _MAX_REFERENCES = 32
 _REFUSALS = (401, 403, 404, 405, 409, 422)
 
 
-class Unavailable(Exception):
+class RegistryUnavailable(Exception):
     """The registry gave no answer that settles anything. The text holds no secret."""
 
 
@@ -78,7 +78,7 @@ class RegistryClient:
                 "schema that ours is incompatible with.",
             )
         if not (answer.ok and isinstance(schema_id := answer.fields().get("id"), int)):
-            raise Unavailable(f"HTTP {answer.status} with no id")
+            raise RegistryUnavailable(f"HTTP {answer.status} with no id")
         return schema_id
 
     def close(self) -> None:
@@ -94,7 +94,7 @@ class RegistryClient:
                 for each in found.get("references") or ()
             ]
         except (TypeError, KeyError, ValueError):
-            raise Unavailable("an answer with malformed references") from None
+            raise RegistryUnavailable("an answer with malformed references") from None
         for path in paths:
             if path not in seen:
                 seen.add(path)
@@ -105,18 +105,18 @@ class RegistryClient:
                 await self._gather_references(referred, texts, seen)
                 texts[path] = referred["schema"]
 
-    async def _ask(self, path: str, body: dict[str, str] | None = None) -> Answer:
+    async def _ask(self, path: str, body: dict[str, str] | None = None) -> Response:
         sent = json.dumps(body).encode() if body else None
         result = await self._http.request(locate(self._url + path), self._headers, sent)
-        if not isinstance(result, Answer):
-            raise Unavailable(result.code)
+        if not isinstance(result, Response):
+            raise RegistryUnavailable(result.code)
         return result
 
 
-def _schema_in(answer: Answer) -> dict[str, Any]:
+def _schema_in(answer: Response) -> dict[str, Any]:
     fields = answer.fields()
     if not answer.ok or not isinstance(fields.get("schema"), str):
-        raise Unavailable(f"HTTP {answer.status} with no schema")
+        raise RegistryUnavailable(f"HTTP {answer.status} with no schema")
     return fields
 
 
@@ -140,6 +140,6 @@ async def _register_patiently(client: RegistryClient, subject: str, schema: dict
     while True:
         try:
             return await client.register(subject, schema)
-        except Unavailable as error:
+        except RegistryUnavailable as error:
             log.warning("schema_registry.unavailable", subject=subject, cause=str(error))
             await asyncio.sleep(pause_after(next(failures)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from agents.registry.client import RegistryClient, Unavailable, pause_after
+from agents.registry.client import RegistryClient, RegistryUnavailable, pause_after
 from schemas.avro_requests import Writer
 
 log = structlog.get_logger()
@@ -48,7 +48,7 @@ class WriterSchemas:
             return
         began = time.time()
         results = await self._fetch_all(ids)
-        failed = [id for id in ids if isinstance(results[id], Unavailable)]
+        failed = [id for id in ids if isinstance(results[id], RegistryUnavailable)]
         if 0 < len(failed) < len(ids):  # The outage may have ended during the round.
             results |= await self._fetch_all(failed)
         for id, result in results.items():
@@ -56,21 +56,21 @@ class WriterSchemas:
             inquiry.asked_at = began
             if result is None:
                 inquiry.missing_at, inquiry.denied_at = inquiry.denied_at, began
-            elif not isinstance(result, Unavailable):
+            elif not isinstance(result, RegistryUnavailable):
                 self.known[id] = result
-        down = any(isinstance(result, Unavailable) for result in results.values())
+        down = any(isinstance(result, RegistryUnavailable) for result in results.values())
         self._failures = self._failures + 1 if down else 0
         self._next_round = time.monotonic() + pause_after(self._failures or 2)
 
     def close(self) -> None:
         self._client.close()
 
-    async def _fetch_all(self, ids: list[int]) -> dict[int, Writer | Unavailable | None]:
+    async def _fetch_all(self, ids: list[int]) -> dict[int, Writer | RegistryUnavailable | None]:
         return dict(zip(ids, await asyncio.gather(*map(self._fetch, ids)), strict=True))
 
-    async def _fetch(self, schema_id: int) -> Writer | Unavailable | None:
+    async def _fetch(self, schema_id: int) -> Writer | RegistryUnavailable | None:
         try:
             return await self._client.fetch(schema_id)
-        except Unavailable as error:
+        except RegistryUnavailable as error:
             log.warning("schema_registry.unavailable", schema_id=schema_id, cause=str(error))
             return error

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle
-from agents.tables import CONSENT, EXPIRY, NOTES, NOTIFICATIONS
+from agents.tables import AUXILIARY, CONSENT, EXPIRY, NOTIFICATIONS
 from delivery import consent, decide
 from delivery.decision import Context
 from delivery.schedule import TIMERS, WAITS
 from delivery.state import Notification
-from schemas.auxiliary import Chunk, SealedList
+from schemas.auxiliary import ListChunk, SealedList
 from streams.partition import Partition
 from streams.table import stamp_reached
 
@@ -49,7 +49,7 @@ class Timers:
         if settled and (put_off := self._put_off.get(partition)):
             due += put_off[:_TURN]
             del put_off[:_TURN]
-        notes = partition[NOTES].take(EXPIRY, _TURN, until)
+        notes = partition[AUXILIARY].take(EXPIRY, _TURN, until)
         consents = partition[CONSENT].take(EXPIRY, _TURN, until)
         if not (due or notes or consents):
             return False
@@ -67,13 +67,13 @@ class Timers:
         self, partition: Partition, notes: list[str], consents: list[str], context: Context
     ) -> None:
         for key in notes:
-            note = partition[NOTES].get(key)
+            note = partition[AUXILIARY].get(key)
             until = getattr(note, "until", None)
             if until and until <= context.now:
                 # A sealed list keeps its chunks, however long its workers were away.
-                sealed = isinstance(note, Chunk) and partition[NOTES].get(note.key)
+                sealed = isinstance(note, ListChunk) and partition[AUXILIARY].get(note.key)
                 keep = isinstance(sealed, SealedList) and not sealed.until
-                partition[NOTES].put(
+                partition[AUXILIARY].put(
                     key, replace(note, until=context.now + _DAY) if note and keep else None
                 )
         for key in consents:

@@ -16,16 +16,16 @@ from agents.core.environment import Environment
 from agents.core.parking import park, parked_key
 from agents.registry.client import RegistryClient
 from agents.registry.writer_schemas import WriterSchemas
-from agents.tables import NOTES, SCHEMA_LINE
+from agents.tables import AUXILIARY, SCHEMA_LINE
 from delivery.decision import Context
-from schemas.auxiliary import Parked
+from schemas.auxiliary import ParkedRecord
 from schemas.avro_requests import Writer
 from schemas.errors import BadInput
 from streams.client.connection import KafkaRecord
-from streams.partition import Durable, Partition
+from streams.partition import CommitFuture, Partition
 from streams.table import stamp_reached
 
-Release = Callable[[Parked, Writer | None, Context], Durable]
+Release = Callable[[ParkedRecord, Writer | None, Context], CommitFuture]
 _Entry = tuple[datetime, str]  # When it was read, and its row's key.
 _NO_SUCH_ID = BadInput("unknown_schema", "the schema registry has no schema with the record's id")
 _TURN = 500
@@ -61,7 +61,7 @@ class SchemaLines:
         if schema_id not in lines and self._is_settled(schema_id):
             return False
         key = parked_key(record)
-        if partition[NOTES].get(key) is None:  # One that is read again keeps its place.
+        if partition[AUXILIARY].get(key) is None:  # One that is read again keeps its place.
             park(partition, record, context, schema_id)
             uncommitted = lines.setdefault(schema_id, _Line()).uncommitted
             uncommitted[key] = None
@@ -90,7 +90,7 @@ class SchemaLines:
         if (lines := self._by_partition.get(partition)) is None:
             lines = self._by_partition[partition] = {
                 int(queue.removeprefix(SCHEMA_LINE)): _Line()
-                for queue in partition[NOTES].heads
+                for queue in partition[AUXILIARY].heads
                 if queue.startswith(SCHEMA_LINE)
             }
         return lines
@@ -102,7 +102,7 @@ class SchemaLines:
         if self._schemas is None or schema_id in self._schemas.known:
             return self._entries(partition, schema_id, line, None)
         missing_at = self._schemas.missing_at(schema_id)
-        first = partition[NOTES].head_time(f"{SCHEMA_LINE}{schema_id}")
+        first = partition[AUXILIARY].head_time(f"{SCHEMA_LINE}{schema_id}")
         if first is not None and first <= missing_at:
             return self._entries(partition, schema_id, line, stamp_reached(missing_at))
         return None
@@ -110,7 +110,7 @@ class SchemaLines:
     def _entries(
         self, partition: Partition, schema_id: int, line: _Line, until: str | None
     ) -> Iterator[_Entry]:
-        notes, queue = partition[NOTES], f"{SCHEMA_LINE}{schema_id}"
+        notes, queue = partition[AUXILIARY], f"{SCHEMA_LINE}{schema_id}"
         while True:
             keys = notes.take(queue, _TURN, until) if until else notes.take(queue, _TURN)
             if not keys and not until:
@@ -120,7 +120,7 @@ class SchemaLines:
             if not keys:
                 break
             for key in keys:
-                if isinstance(parked := notes.get(key), Parked):
+                if isinstance(parked := notes.get(key), ParkedRecord):
                     yield parked.retry_at, key
         line.moving = False
         if queue not in notes.heads and not line.uncommitted:
@@ -134,19 +134,21 @@ class SchemaLines:
                     return
             if partition.ready:
                 for key in turn:
-                    partition[NOTES].put(key, None)
+                    partition[AUXILIARY].put(key, None)
 
-    def _next_turn(self, partition: Partition, entries: Iterator[_Entry]) -> dict[str, Parked]:
+    def _next_turn(
+        self, partition: Partition, entries: Iterator[_Entry]
+    ) -> dict[str, ParkedRecord]:
         turn, size = {}, 0
         for _, key in entries:
-            if isinstance(parked := partition[NOTES].get(key), Parked):
+            if isinstance(parked := partition[AUXILIARY].get(key), ParkedRecord):
                 turn[key] = parked
                 size += len(parked.value or b"")
                 if len(turn) == _TURN or size > _TURN_BYTES:
                     break
         return turn
 
-    async def _hand_over(self, turn: list[Parked]) -> bool:
+    async def _hand_over(self, turn: list[ParkedRecord]) -> bool:
         context, missing = self._environment.context(), _NO_SUCH_ID if self._schemas else None
         handed = {
             self.release(parked, self.writer(parked.schema_id or 0) or missing, context)

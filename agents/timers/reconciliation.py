@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from agents.core.environment import Environment, describe_bug
+from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle, content_of
 from agents.core.router import Router
 from agents.tables import NOTIFICATIONS
@@ -20,6 +20,7 @@ from delivery.signals import recipient_fault, suppression_for
 from delivery.state import Call, Notification
 from providers.base import LookUpFailed, Provider
 from schemas.commands import ApplyReceipt
+from schemas.errors import describe_bug
 from schemas.outcomes import Receipt
 from schemas.vocabulary import Evidence
 from streams.partition import Partition

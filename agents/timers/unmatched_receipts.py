@@ -9,7 +9,7 @@ from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle
 from agents.core.router import Router
 from agents.handlers.receipts import Receipts
-from agents.tables import MATCHING, NOTES
+from agents.tables import AUXILIARY, MATCHING
 from delivery.decision import Context
 from delivery.redaction import redact_receipt
 from projections.database import Databases
@@ -29,11 +29,11 @@ def keep_unmatched(partition: Partition, command: ApplyReceipt, context: Context
     receipt, now = command.receipt, context.now
     name = f"{command.provider}/{receipt.provider_message_id}/{receipt.status}"
     key = f"receipt/{context.policy.hasher.of(command.tenant, name)}"
-    if partition[NOTES].get(key) is None:
+    if partition[AUXILIARY].get(key) is None:
         command = replace(command, receipt=redact_receipt(receipt, None))
         # With no id at all, it can never match.
         until = now + KEEP_FOR if receipt.provider_message_id else now
-        partition[NOTES].put(key, UnmatchedReceipt(until, now, now, command))
+        partition[AUXILIARY].put(key, UnmatchedReceipt(until, now, now, command))
 
 
 class Matcher:
@@ -51,7 +51,7 @@ class Matcher:
 
     def _take_due(self, partition: Partition) -> dict[str, ApplyReceipt]:
         """Each is booked for its next try now, so that whatever fails below loses none."""
-        notes, context = partition[NOTES], self._environment.context()
+        notes, context = partition[AUXILIARY], self._environment.context()
         due = {}
         for key in notes.take(MATCHING, _BATCH, stamp_reached(time.time())):
             note = notes.get(key)
@@ -80,4 +80,4 @@ class Matcher:
         }
         for key, durable in handed.items():
             if await durable and partition.ready:
-                partition[NOTES].put(key, None)
+                partition[AUXILIARY].put(key, None)

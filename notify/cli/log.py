@@ -22,7 +22,7 @@ from schemas.errors import NotifyError
 
 if TYPE_CHECKING:
     from delivery.state import Notification
-    from notify.replay.transitions import Entry, Replay, Selection, Transition
+    from notify.replay.transitions import LogRecord, Replay, Selection, Transition
 
 
 @click.command()
@@ -94,7 +94,7 @@ def replay(config: Path, as_of: datetime | None, stdin: bool, as_json: bool, **g
     with scratch(SCHEMA) as database:
         replayed = Replay(selection, database)
 
-        def show(entries: list["Entry"]) -> None:
+        def show(entries: list["LogRecord"]) -> None:
             steps = [step for step in map(replayed.apply, entries) if step and not as_of]
             if as_json:
                 click.echo(encode_lines([step.as_json() for step in steps]), nl=False)
@@ -129,7 +129,7 @@ def _selection(given: dict[str, Any], as_of: datetime | None) -> "Selection":
 
 
 async def _read_kafka(
-    path: Path, selection: "Selection", show: Callable[[list["Entry"]], None]
+    path: Path, selection: "Selection", show: Callable[[list["LogRecord"]], None]
 ) -> None:
     from configuration.file import load_config
     from notify.replay.sources import from_kafka

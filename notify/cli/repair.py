@@ -14,7 +14,7 @@ from schemas.errors import NotifyError
 
 if TYPE_CHECKING:
     from notify.client.client import Client
-    from notify.repair.erase import Erasure
+    from notify.repair.erase import ErasureResult
 
 _FAILURES = ("dead", "undelivered", "unknown_timeout", "suppressed", "expired", "cancelled")
 
@@ -142,7 +142,7 @@ def erase(
         what = f"all of {owner}'s messages to this recipient" if to else f"these {len(ids)}"
         click.confirm(f"Erase {what}, for good?", abort=True, err=True)
 
-    async def job(client: "Client") -> "Erasure":
+    async def job(client: "Client") -> "ErasureResult":
         actor, channel = common.operator(), given["channel"] and Channel(given["channel"])
         if not to:
             return await erase_notifications(client, databases, ids, actor, tenant)

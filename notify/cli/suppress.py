@@ -63,7 +63,7 @@ def add(
     """Suppress an address. Every worker obeys within two seconds."""
     from datetime import UTC, datetime, timedelta
 
-    from notify.client.operations import Entry
+    from notify.client.operations import SuppressionRequest
     from schemas.vocabulary import Channel, SuppressionReason
 
     setup, scope = load_setup(config), channel and Channel(channel)
@@ -72,7 +72,7 @@ def add(
     async def job(operations: "Operations") -> Any:
         recipient = operations.recipient(the_tenant(setup, tenant), scope, _address(address, to))
         return await operations.suppress(
-            [Entry(recipient, SuppressionReason(reason), scope, expires_at)]
+            [SuppressionRequest(recipient, SuppressionReason(reason), scope, expires_at)]
         )
 
     [result] = operate(setup, job)

@@ -8,12 +8,12 @@ from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
-from agents.core.router import home_of
 from configuration.setup import Setup
 from delivery.admission import admit
 from delivery.identity import home_partition
+from delivery.partitioning import home_of
 from notify.client.log_watch import LogWatch
-from schemas.commands import Accept, Command, Order, Reject, encode_command
+from schemas.commands import AcceptRequest, Command, OperatorCommand, Reject, encode_command
 from schemas.errors import BadInput, NotifyError
 from schemas.log import AdminAction, CommandResult, encode_event
 from schemas.vocabulary import Origin, Priority
@@ -28,7 +28,7 @@ class Unavailable(NotifyError):
     """Kafka or the workers did not answer in time. What was asked may still happen."""
 
 
-def new_order(actor: str) -> dict[str, Any]:
+def operator_fields(actor: str) -> dict[str, Any]:
     return {"command_id": uuid.uuid4().hex, "actor": actor, "at": datetime.now(UTC)}
 
 
@@ -47,7 +47,7 @@ class Client:
     async def __aexit__(self, *exception: object) -> None:
         await self._stack.aclose()
 
-    def check(self, request: bytes) -> Accept:
+    def check(self, request: bytes) -> AcceptRequest:
         """Raises `BadInput` for what intake would reject."""
         topic, now = self.setup.topics.requests, datetime.now(UTC)
         binding = self.setup.topics.request_topics[topic]
@@ -57,7 +57,7 @@ class Client:
             raise BadInput(verdict.code, cause, verdict.field)
         return verdict
 
-    def submit(self, request: bytes, checked: Accept) -> asyncio.Future[bool]:
+    def submit(self, request: bytes, checked: AcceptRequest) -> asyncio.Future[bool]:
         topics, key = self.setup.topics, checked.notification_id
         urgent = checked.request.priority is Priority.CRITICAL
         home = home_partition(key, self.setup.config.kafka.partitions)
@@ -89,7 +89,7 @@ class Client:
             raise self._kafka_is_down() from None
 
     async def order(self, command: Command, result: type[ResultT]) -> ResultT:
-        assert isinstance(command, Order)
+        assert isinstance(command, OperatorCommand)
         return (await self.order_all(command.command_id, [command], result))[0]
 
     async def order_all(

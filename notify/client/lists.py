@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 from pydantic import BaseModel
 
-from agents.core.router import home_of
 from delivery.lists import DUPLICATE, MAX_MEMBERS, Expansion
+from delivery.partitioning import home_of
 from delivery.policy import Policy
 from delivery.text import sms_segments
-from notify.client.client import Client, new_order
+from notify.client.client import Client, operator_fields
 from notify.client.spreadsheet import Row
 from schemas.commands import Member, SealList, StoreChunk, encode_command
 from schemas.decoding import check_request, check_value
@@ -122,7 +122,7 @@ async def submit_list(
     client: Client, actor: str, key: str, message: dict[str, Any], members: Iterable[Member]
 ) -> ListSealed:
     """If this fails or is cut short, nothing is sent. Submitting the same list again is safe."""
-    setup, order = client.setup, new_order(actor)
+    setup, order = client.setup, operator_fields(actor)
     check_message(key, message, setup.policy)
     tenant, list_id, topic = (
         message["tenant"],

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from schemas.config import Kafka
 from schemas.log import LogEvent, decode_event
-from streams.client.connection import KAFKA_TROUBLE, explained
+from streams.client.connection import KAFKA_ERRORS, explained
 from streams.client.reader import Offsets, Reader, places
 
 _LINGER = 30.0
@@ -59,7 +59,7 @@ class LogWatch:
                     while self._wanted():
                         await self._hand_out(reader, reached)
                     return
-            except KAFKA_TROUBLE:
+            except KAFKA_ERRORS:
                 await asyncio.sleep(0.2)
 
     def _wanted(self) -> bool:

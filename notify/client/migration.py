@@ -24,7 +24,7 @@ class DatabasePlan(Record):
     migrations: list[Migration]
 
 
-class Plan(Record):
+class MigrationPlan(Record):
     topics: list[TopicChange]
     databases: list[DatabasePlan]
 
@@ -43,15 +43,15 @@ class Plan(Record):
         return [f"topic {change.topic}" for change in self.topics] + migrations
 
 
-async def migrate_all(config: Config, *, apply: bool) -> Plan:
+async def migrate_all(config: Config, *, apply: bool) -> MigrationPlan:
     """What was pending."""
     databases = Databases(config)
     topics = await migrate_topics(config, apply=apply)
     plans = [DatabasePlan(d.name, await migrate_database(d, apply=apply)) for d in databases]
-    return Plan(topics, plans)
+    return MigrationPlan(topics, plans)
 
 
-async def apply_plan(client: Client, plan_id: str, actor: str) -> Plan:
+async def apply_plan(client: Client, plan_id: str, actor: str) -> MigrationPlan:
     """Of two calls at once, on any servers, one applies it and the other finds it stale."""
     config = client.setup.config
     async with Databases(config).of(None).connect() as connection, connection.transaction():
@@ -63,6 +63,6 @@ async def apply_plan(client: Client, plan_id: str, actor: str) -> Plan:
     return plan
 
 
-async def audit_migration(client: Client, applied: Plan, actor: str) -> None:
+async def audit_migration(client: Client, applied: MigrationPlan, actor: str) -> None:
     if not applied.empty:
         await client.audit(PlanApplied, actor, plan=applied.id, steps=applied.steps)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from delivery.addresses import channels_of, likely_channel, normalise
 from delivery.consent import later_expiry
-from notify.client.client import Client, new_order
+from notify.client.client import Client, operator_fields
 from schemas import log
 from schemas.commands import AddCancelRule, Cancel, SetSwitch, Suppress, Sweep, Unsuppress
 from schemas.consent import CancelRule, Switch
@@ -15,21 +15,21 @@ from schemas.validation import suggestion
 from schemas.vocabulary import Channel, Priority, Record, SuppressionReason
 
 
-class Recipient(NamedTuple):
+class HashedAddress(NamedTuple):
     tenant: str
     address: str
     hash: str
 
 
-class Entry(NamedTuple):
-    recipient: Recipient
+class SuppressionRequest(NamedTuple):
+    recipient: HashedAddress
     reason: SuppressionReason
     scope: Channel | None
     expires_at: datetime | None = None
     category: str | None = None  # Of a preference.
 
 
-_Subject = tuple[Recipient, SuppressionReason, Channel | None, str | None]
+_Subject = tuple[HashedAddress, SuppressionReason, Channel | None, str | None]
 
 
 class CancelFilter(Record):
@@ -48,17 +48,17 @@ class Operations:
         self._client, self._actor = client, actor
         self._policy = client.setup.policy
 
-    def recipient(self, tenant: str, channel: Channel | None, to: str) -> Recipient:
+    def recipient(self, tenant: str, channel: Channel | None, to: str) -> HashedAddress:
         self.require_tenant(tenant)
         kind = channel or likely_channel(to)
         if kind is None:
             cause = "is no email address, phone number or URL; for a token, name its channel"
             raise BadInput("invalid_address", cause, "to")
         address = normalise(kind, to, self._policy.tenant(tenant).region).identity
-        return Recipient(tenant, address, self._policy.hasher.of(tenant, address))
+        return HashedAddress(tenant, address, self._policy.hasher.of(tenant, address))
 
-    async def suppress(self, entries: Iterable[Entry]) -> list[log.SuppressionAdded]:
-        order = new_order(self._actor)
+    async def suppress(self, entries: Iterable[SuppressionRequest]) -> list[log.SuppressionAdded]:
+        order = operator_fields(self._actor)
         expiries: dict[_Subject, datetime | None] = {}
         for recipient, reason, scope, expires_at, category in entries:
             key = recipient, reason, scope, category
@@ -79,10 +79,10 @@ class Operations:
         return await self._client.order_all(order["command_id"], commands, log.SuppressionAdded)
 
     async def unsuppress(
-        self, recipient: Recipient, reason: SuppressionReason | None, scope: Channel | None
+        self, recipient: HashedAddress, reason: SuppressionReason | None, scope: Channel | None
     ) -> log.SuppressionLifted:
         command = Unsuppress(
-            **new_order(self._actor),
+            **operator_fields(self._actor),
             tenant=recipient.tenant,
             recipient=recipient.hash,
             address=recipient.address,
@@ -92,11 +92,11 @@ class Operations:
         return await self._client.order(command, log.SuppressionLifted)
 
     async def set_preference(
-        self, recipient: Recipient, category: str, channel: Channel | None, subscribed: bool
+        self, recipient: HashedAddress, category: str, channel: Channel | None, subscribed: bool
     ) -> None:
         """With no channel, it is for all of them."""
         # One entry for each channel, so that any of them can be lifted alone.
-        order, kind = new_order(self._actor), Unsuppress if subscribed else Suppress
+        order, kind = operator_fields(self._actor), Unsuppress if subscribed else Suppress
         commands = [
             kind(
                 **order,
@@ -118,19 +118,23 @@ class Operations:
         if switch.provider:
             names = {n for t, n in self._client.setup.providers if switch.tenant in (None, t)}
             require_configured("provider", switch.provider, names)
-        command = SetSwitch(**new_order(self._actor), switch=switch, paused=True, reason=reason)
+        command = SetSwitch(
+            **operator_fields(self._actor), switch=switch, paused=True, reason=reason
+        )
         return await self._client.order(command, log.Paused)
 
     async def resume(self, switch: Switch) -> log.Resumed:
-        command = SetSwitch(**new_order(self._actor), switch=switch, paused=False)
+        command = SetSwitch(**operator_fields(self._actor), switch=switch, paused=False)
         return await self._client.order(command, log.Resumed)
 
     async def cancel(self, notification_id: str, tenant: str | None) -> log.CancelAnswered:
-        command = Cancel(**new_order(self._actor), notification_id=notification_id, tenant=tenant)
+        command = Cancel(
+            **operator_fields(self._actor), notification_id=notification_id, tenant=tenant
+        )
         return await self._client.order(command, log.CancelAnswered)
 
     async def cancel_matching(self, wanted: CancelFilter) -> dict[str, object]:
-        config, order = self._policy.config, new_order(self._actor)
+        config, order = self._policy.config, operator_fields(self._actor)
         rule = CancelRule(
             id=order["command_id"],
             tenant=wanted.tenant,

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from delivery.addresses import channels_of
-from notify.client.operations import Entry, Operations
+from notify.client.operations import Operations, SuppressionRequest
 from notify.client.spreadsheet import Row, column_name, read_rows
 from schemas.errors import BadInput
 from schemas.request import Moment
@@ -70,16 +70,16 @@ async def import_suppressions(
 
 def _entries(
     operations: Operations, tenant: str, row: Row, defaults: dict[str, Any]
-) -> list[Entry]:
+) -> list[SuppressionRequest]:
     columns = _read(row, defaults)
     recipient = operations.recipient(tenant, columns.channel, columns.to)
     # Other software's files have categories too, and those must not narrow a suppression.
     if columns.reason is not SuppressionReason.PREFERENCE:
-        return [Entry(recipient, columns.reason, columns.channel, columns.expires_at)]
+        return [SuppressionRequest(recipient, columns.reason, columns.channel, columns.expires_at)]
     if not columns.category:
         raise BadInput("invalid_row", "is needed for a preference", "category")
     return [
-        Entry(recipient, columns.reason, scope, columns.expires_at, columns.category)
+        SuppressionRequest(recipient, columns.reason, scope, columns.expires_at, columns.category)
         for scope in ([columns.channel] if columns.channel else channels_of(recipient.address))
     ]
 

@@ -7,8 +7,8 @@ import msgspec
 from aiohttp import web
 
 from notify.auth.access import Right
-from notify.http.problems import Problem, read_body
-from notify.http.request import Call
+from notify.http.problems import HttpProblem, read_body
+from notify.http.request import ApiRequest
 from notify.http.route import Routes
 from providers.base import BadCallback, LookUpFailed, NotYet, Provider
 from schemas.outcomes import Callback
@@ -23,13 +23,13 @@ _encode = msgspec.json.Encoder().encode
 # The limit is applied after the signature, so that a stranger cannot spend it.
 @routes.add("GET", _PATH, Right.PUBLIC, None, answers={200: {"*/*": None}})
 @routes.add("POST", _PATH, Right.PUBLIC, None, answers={200: {"*/*": None}})
-async def receive_callback(call: Call) -> web.Response:
+async def receive_callback(call: ApiRequest) -> web.Response:
     """A provider's callback, authenticated by the provider's signature."""
     request, client = call.request, call.api.client
     tenant, name = request.match_info["tenant"], request.match_info["provider"]
     provider = call.setup.providers.get((tenant, name))
     if provider is None:
-        raise Problem(404, "not_found", "There is no such tenant and provider.")
+        raise HttpProblem(404, "not_found", "There is no such tenant and provider.")
     body = await read_body(request, MAX_CALLBACK_BYTES)
     try:
         callback = Callback(
@@ -49,12 +49,12 @@ async def receive_callback(call: Call) -> web.Response:
         await _verify(provider, callback)
         record = _encode(provider.for_storage(callback))
     except UnicodeError:
-        raise Problem(400, "invalid_encoding", "The callback is not in UTF-8.") from None
+        raise HttpProblem(400, "invalid_encoding", "The callback is not in UTF-8.") from None
     except BadCallback as refusal:
-        raise Problem(403, "invalid_callback", str(refusal)) from None
+        raise HttpProblem(403, "invalid_callback", str(refusal)) from None
     except (LookUpFailed, NotYet):
         detail = "The provider could not be asked for what verifies this. Try again."
-        raise Problem(503, "unavailable", detail, {"Retry-After": "5"}) from None
+        raise HttpProblem(503, "unavailable", detail, {"Retry-After": "5"}) from None
     await call.api.limits.require(RateClass.WEBHOOK, tenant)
     client.require_kafka()
     await client.confirm(client.submit_callback(record))

@@ -7,11 +7,11 @@ from pathlib import Path
 from configuration.setup import Setup
 from notify.auth.access import API_KEY_RIGHTS, Principal
 from notify.auth.tokens import BadToken, Verifier
-from notify.http.problems import Problem
+from notify.http.problems import HttpProblem
 
 
-def unauthorized(detail: str) -> Problem:
-    return Problem(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
+def unauthorized(detail: str) -> HttpProblem:
+    return HttpProblem(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
 
 
 def bearer_token(header: str | None) -> str:

@@ -7,9 +7,9 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from notify.auth.access import Right
-from notify.client.migration import Plan, StalePlan, apply_plan, migrate_all
-from notify.http.problems import Problem
-from notify.http.request import Call
+from notify.client.migration import MigrationPlan, StalePlan, apply_plan, migrate_all
+from notify.http.problems import HttpProblem
+from notify.http.request import ApiRequest
 from notify.http.route import Routes
 from schemas.api import Input
 from schemas.errors import NotifyError
@@ -48,7 +48,7 @@ class DataPlan(BaseModel):
 
 
 @routes.add("POST", "/v2/admin/data/plans", Right.ADMINISTER, RateClass.ADMIN, status=201)
-async def make_plan(call: Call) -> DataPlan:
+async def make_plan(call: ApiRequest) -> DataPlan:
     """Show the pending SQL of each database, and the pending changes to topics."""
     with _explained():
         plan = await migrate_all(call.setup.config, apply=False)
@@ -57,18 +57,18 @@ async def make_plan(call: Call) -> DataPlan:
 
 
 @routes.add("POST", "/v2/admin/data/plans/{id}/apply", Right.ADMINISTER, RateClass.ADMIN)
-async def apply(call: Call, path: PlanPath) -> DataPlan:
+async def apply(call: ApiRequest, path: PlanPath) -> DataPlan:
     """Apply a plan, if it is still exactly what is pending."""
     try:
         with _explained():
             plan = await apply_plan(call.api.client, path.id, call.principal.actor)
     except StalePlan:
         detail = "This is not what is pending now: it may have been applied. Make a new plan."
-        raise Problem(409, "stale_plan", detail) from None
+        raise HttpProblem(409, "stale_plan", detail) from None
     return _shown(plan, applied=True)
 
 
-def _shown(plan: Plan, *, applied: bool) -> DataPlan:
+def _shown(plan: MigrationPlan, *, applied: bool) -> DataPlan:
     return DataPlan(id=plan.id, applied=applied, **msgspec.to_builtins(plan))
 
 
@@ -79,4 +79,4 @@ def _explained() -> Iterator[None]:
         yield
     except NotifyError as error:
         detail = f"{error.cause} {error.remedy}"
-        raise Problem(503, "unavailable", detail, {"Retry-After": "5"}) from None
+        raise HttpProblem(503, "unavailable", detail, {"Retry-After": "5"}) from None

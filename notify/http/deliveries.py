@@ -5,8 +5,8 @@ from aiohttp import web
 from notify.auth.access import Right
 from notify.client.operations import CancelFilter
 from notify.http.cursors import page_of, read_cursor
-from notify.http.problems import Problem, model_response
-from notify.http.request import Call
+from notify.http.problems import HttpProblem, model_response
+from notify.http.request import ApiRequest
 from notify.http.route import JSON, Routes
 from projections.queries import delivery_history
 from projections.search import Position, search_deliveries
@@ -26,7 +26,7 @@ routes = Routes()
 
 
 @routes.add("GET", "/v2/deliveries", Right.VIEW, RateClass.READ)
-async def list_deliveries(call: Call, query: DeliveryQuery) -> DeliveryPage:
+async def list_deliveries(call: ApiRequest, query: DeliveryQuery) -> DeliveryPage:
     """Find deliveries, newest first."""
     recipient = query.to and call.operations.recipient(call.tenant, query.channel, query.to).hash
     after = read_cursor(query.cursor, Position)
@@ -35,11 +35,11 @@ async def list_deliveries(call: Call, query: DeliveryQuery) -> DeliveryPage:
 
 
 @routes.add("GET", "/v2/deliveries/{id}", Right.VIEW, RateClass.READ)
-async def get_delivery(call: Call, path: NotificationPath) -> DeliveryDetail:
+async def get_delivery(call: ApiRequest, path: NotificationPath) -> DeliveryDetail:
     """One delivery, with its timeline and its content."""
     history = await delivery_history(call.database, path.id)
     if not history or history[0]["tenant"] != call.tenant:
-        raise Problem(404, "not_found", "There is no such delivery. A new one takes a moment.")
+        raise HttpProblem(404, "not_found", "There is no such delivery. A new one takes a moment.")
     delivery = DeliveryDetail.model_validate(history[0])
     if call.setup.policy.category(call.tenant, delivery.category).sensitive:
         delivery.content = None  # Or whoever may view could read a login code on its way.
@@ -53,18 +53,18 @@ async def get_delivery(call: Call, path: NotificationPath) -> DeliveryDetail:
     RateClass.WRITE,
     answers={200: {JSON: Cancelled}, 202: {JSON: Cancelled}},
 )
-async def cancel(call: Call, path: NotificationPath) -> web.Response:
+async def cancel(call: ApiRequest, path: NotificationPath) -> web.Response:
     """Cancel a notification that is unsent (200), or whose request has not arrived (202)."""
     answer = await call.operations.cancel(path.id, call.tenant)
     if answer.status is None:
         return model_response(Cancelled(notification_id=path.id, outcome="awaiting_request"), 202)
     if not answer.cancelled:
-        raise Problem(409, "too_late", f"It cannot be cancelled: it is {answer.status}.")
+        raise HttpProblem(409, "too_late", f"It cannot be cancelled: it is {answer.status}.")
     return model_response(Cancelled(notification_id=path.id, outcome="cancelled"))
 
 
 @routes.add("POST", "/v2/notify/cancel", Right.MANAGE, RateClass.WRITE)
-async def cancel_matching(call: Call, body: CancelQuery) -> CancelCount:
+async def cancel_matching(call: ApiRequest, body: CancelQuery) -> CancelCount:
     """Cancel everything unsent that matches, and was requested before now."""
     filters = body.model_dump(exclude={"tenant", "all"}, exclude_none=True)
     if not filters and not body.all:

@@ -9,8 +9,8 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
 
 from notify.auth.access import NOBODY, Right
-from notify.http.problems import Problem, model_response, read_body
-from notify.http.request import Api, Call
+from notify.http.problems import HttpProblem, model_response, read_body
+from notify.http.request import Api, ApiRequest
 from notify.http.route import Model, Route
 from schemas.decoding import is_storable
 from schemas.errors import BadInput
@@ -38,18 +38,20 @@ def guarded(route: Route, api: Api) -> Handler:
     return handle
 
 
-def _admit(route: Route, api: Api, request: web.Request) -> Call:
+def _admit(route: Route, api: Api, request: web.Request) -> ApiRequest:
     if route.right is Right.PUBLIC:
-        return Call(api, request, NOBODY)
+        return ApiRequest(api, request, NOBODY)
     principal = api.credentials.identify(request.headers.get("Authorization"))
     if route.right not in principal.rights:
-        raise Problem(403, "forbidden", f"The credential lacks the right to {route.right}.")
+        raise HttpProblem(403, "forbidden", f"The credential lacks the right to {route.right}.")
     if principal.tenant and principal.tenant not in api.client.setup.config.tenants:
-        raise Problem(403, "unknown_tenant", "The credential's tenant is not in the configuration.")
-    return Call(api, request, principal)
+        raise HttpProblem(
+            403, "unknown_tenant", "The credential's tenant is not in the configuration."
+        )
+    return ApiRequest(api, request, principal)
 
 
-async def _arguments(route: Route, call: Call) -> dict[str, Any]:
+async def _arguments(route: Route, call: ApiRequest) -> dict[str, Any]:
     request, arguments = call.request, {}
     # A public route without a model has a query that is someone else's, such as a provider's.
     if route.query_model or route.right is not Right.PUBLIC:
@@ -64,7 +66,7 @@ async def _arguments(route: Route, call: Call) -> dict[str, Any]:
         try:
             arguments["path"] = _from_text(route.path_model, request.match_info)
         except BadInput as bad:
-            raise Problem(404, "not_found", f"There is no such thing: {bad.message}") from None
+            raise HttpProblem(404, "not_found", f"There is no such thing: {bad.message}") from None
     if route.body_model:
         body = await read_body(request, route.max_body)
         if body or route.body_required:

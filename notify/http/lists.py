@@ -14,8 +14,8 @@ from notify.auth.access import Right
 from notify.client.lists import DryRun, dry_run, member_of_json, member_of_row, submit_list
 from notify.client.operations import CancelFilter
 from notify.client.spreadsheet import read_rows
-from notify.http.problems import Problem, read_body
-from notify.http.request import Call
+from notify.http.problems import HttpProblem, read_body
+from notify.http.request import ApiRequest
 from notify.http.route import JSON, Routes
 from projections.lists import ListProgress, MemberResult, list_progress, member_results
 from schemas.api import Input, Key
@@ -89,7 +89,7 @@ class CancelledList(BaseModel):
     reads={JSON: NewList, CSV: None},
     headers={"Idempotency-Key": "In place of `idempotency_key`."},
 )
-async def send_list(call: Call, query: ListOptions) -> SubmittedList:
+async def send_list(call: ApiRequest, query: ListOptions) -> SubmittedList:
     """Send one message to many members. It answers once the list is sealed."""
     body = await read_body(call.request, MAX_LIST_BYTES)
     message = query.model_dump(mode="json", exclude_none=True, exclude={"dry_run"})
@@ -113,7 +113,7 @@ async def send_list(call: Call, query: ListOptions) -> SubmittedList:
 
 
 @routes.add("GET", "/v2/notify/list/{id}", Right.VIEW, RateClass.READ)
-async def show_list(call: Call, path: ListPath, query: ListQuery) -> ListReport:
+async def show_list(call: ApiRequest, path: ListPath, query: ListQuery) -> ListReport:
     """How many members are dispatched, failed and pending, and a page of their results."""
     progress = await _progress(call, path)
     members = await member_results(
@@ -126,17 +126,17 @@ async def show_list(call: Call, path: ListPath, query: ListQuery) -> ListReport:
 
 
 @routes.add("POST", "/v2/notify/list/{id}/cancel", Right.MANAGE, RateClass.WRITE)
-async def cancel_list(call: Call, path: ListPath) -> CancelledList:
+async def cancel_list(call: ApiRequest, path: ListPath) -> CancelledList:
     """Cancel every member that is unsent, or not yet reached."""
     prefix = key_prefix(call.tenant, (await _progress(call, path)).key)
     result = await call.operations.cancel_matching(CancelFilter(call.tenant, key_prefix=prefix))
     return CancelledList.model_validate(result)
 
 
-async def _progress(call: Call, path: ListPath) -> ListProgress:
+async def _progress(call: ApiRequest, path: ListPath) -> ListProgress:
     progress = await list_progress(call.database, call.tenant, path.id)
     if progress is None:
-        raise Problem(
+        raise HttpProblem(
             404, "not_found", "There is no such list, or it was sealed only a moment ago."
         )
     return progress

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from notify.auth.access import Right
 from notify.http.credentials import unauthorized
 from notify.http.problems import model_response
-from notify.http.request import Call
+from notify.http.request import ApiRequest
 from notify.http.route import JSON, Routes
 from notify.monitoring.metrics import exposition
 from notify.monitoring.status import all_checks
@@ -28,7 +28,7 @@ class Readiness(BaseModel):
 
 
 @routes.add("GET", "/health/live", Right.PUBLIC, None)
-async def live(call: Call) -> Liveness:
+async def live(call: ApiRequest) -> Liveness:
     """Whether the process answers."""
     return Liveness(status="ok")
 
@@ -40,7 +40,7 @@ async def live(call: Call) -> Liveness:
     None,
     answers={200: {JSON: Readiness}, 503: {JSON: Readiness}},
 )
-async def ready(call: Call) -> web.Response:
+async def ready(call: ApiRequest) -> web.Response:
     """Whether it should be given traffic, and how each thing that it needs is."""
     checks = all_checks(call.api.processes)
     troubled = [check for check in checks.values() if check.trouble]
@@ -55,7 +55,7 @@ async def ready(call: Call) -> web.Response:
 
 
 @routes.add("GET", "/metrics", Right.PUBLIC, None, answers={200: {"text/plain": None}})
-async def metrics(call: Call) -> web.Response:
+async def metrics(call: ApiRequest) -> web.Response:
     """Prometheus metrics of this process and its children."""
     if not _may_monitor(call):
         raise unauthorized("Send http.monitoring_key as `Authorization: Bearer …`.")
@@ -63,5 +63,5 @@ async def metrics(call: Call) -> web.Response:
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
-def _may_monitor(call: Call) -> bool:
+def _may_monitor(call: ApiRequest) -> bool:
     return call.api.credentials.may_monitor(call.request.headers.get("Authorization"))

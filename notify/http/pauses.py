@@ -1,7 +1,7 @@
 """The kill switch: a tenant's own, and the platform's."""
 
 from notify.auth.access import Right
-from notify.http.request import Call
+from notify.http.request import ApiRequest
 from notify.http.route import Routes
 from projections.queries import pauses
 from schemas.api import Changed, Pause, Pauses, PlatformSwitch, TenantSwitch
@@ -12,19 +12,19 @@ routes = Routes()
 
 
 @routes.add("POST", "/v2/pause", Right.OPERATE, RateClass.WRITE)
-async def pause(call: Call, body: TenantSwitch) -> Changed:
+async def pause(call: ApiRequest, body: TenantSwitch) -> Changed:
     """Hold the tenant's sends, or those of one channel or provider."""
     return await _pause(call, call.tenant, body)
 
 
 @routes.add("POST", "/v2/resume", Right.OPERATE, RateClass.WRITE)
-async def resume(call: Call, body: TenantSwitch) -> Changed:
+async def resume(call: ApiRequest, body: TenantSwitch) -> Changed:
     """Lift the tenant's pause that has this channel and provider."""
     return await _resume(call, call.tenant, body)
 
 
 @routes.add("GET", "/v2/pauses", Right.VIEW, RateClass.READ)
-async def list_pauses(call: Call) -> Pauses:
+async def list_pauses(call: ApiRequest) -> Pauses:
     """The pauses that hold this tenant: its own, and the platform's."""
     providers = {None, *call.setup.config.tenants[call.tenant].providers}
     items = [
@@ -37,28 +37,28 @@ async def list_pauses(call: Call) -> Pauses:
 
 
 @routes.add("POST", "/v2/admin/pause", Right.ADMINISTER, RateClass.ADMIN)
-async def pause_platform(call: Call, body: PlatformSwitch) -> Changed:
+async def pause_platform(call: ApiRequest, body: PlatformSwitch) -> Changed:
     """Hold every tenant's sends, or those of one channel or provider."""
     return await _pause(call, None, body)
 
 
 @routes.add("POST", "/v2/admin/resume", Right.ADMINISTER, RateClass.ADMIN)
-async def resume_platform(call: Call, body: PlatformSwitch) -> Changed:
+async def resume_platform(call: ApiRequest, body: PlatformSwitch) -> Changed:
     """Lift the platform's pause that has this channel and provider."""
     return await _resume(call, None, body)
 
 
 @routes.add("GET", "/v2/admin/pauses", Right.ADMINISTER, RateClass.ADMIN)
-async def list_all_pauses(call: Call) -> Pauses:
+async def list_all_pauses(call: ApiRequest) -> Pauses:
     """Every pause, of every tenant."""
     return Pauses.model_validate({"items": await pauses(call.api.databases.of(None))})
 
 
-async def _pause(call: Call, tenant: str | None, body: PlatformSwitch) -> Changed:
+async def _pause(call: ApiRequest, tenant: str | None, body: PlatformSwitch) -> Changed:
     result = await call.operations.pause(Switch(tenant, body.channel, body.provider), body.reason)
     return Changed(command_id=result.command_id, changed=result.changed)
 
 
-async def _resume(call: Call, tenant: str | None, body: PlatformSwitch) -> Changed:
+async def _resume(call: ApiRequest, tenant: str | None, body: PlatformSwitch) -> Changed:
     result = await call.operations.resume(Switch(tenant, body.channel, body.provider))
     return Changed(command_id=result.command_id, changed=result.changed)

@@ -10,8 +10,8 @@ from delivery.addresses import channels_of
 from delivery.gates import mandatory
 from delivery.links import UNSUBSCRIBE_PATH, Subscription
 from notify.auth.access import Right
-from notify.client.operations import Operations, Recipient
-from notify.http.request import Call
+from notify.client.operations import HashedAddress, Operations
+from notify.http.request import ApiRequest
 from notify.http.route import Routes
 from projections.lists import opt_outs
 from schemas.api import Input
@@ -58,7 +58,7 @@ class Link(BaseModel):
 
 
 @routes.add("PUT", "/v2/preferences", Right.MANAGE, RateClass.WRITE)
-async def set_preference(call: Call, body: PreferenceChange) -> Preferences:
+async def set_preference(call: ApiRequest, body: PreferenceChange) -> Preferences:
     """Opt a recipient out of a category, or back in. It binds what is already queued."""
     recipient = call.operations.recipient(call.tenant, body.channel, body.to)
     # A category that has left the configuration still binds those who had opted out of it.
@@ -76,7 +76,7 @@ async def set_preference(call: Call, body: PreferenceChange) -> Preferences:
 
 
 @routes.add("GET", "/v2/preferences", Right.VIEW, RateClass.READ)
-async def preferences(call: Call, query: Person) -> Preferences:
+async def preferences(call: ApiRequest, query: Person) -> Preferences:
     """A recipient's choice for each category that people may opt out of."""
     recipient = call.operations.recipient(call.tenant, query.channel, query.to)
     refused = await opt_outs(call.database, recipient.hash)
@@ -93,7 +93,7 @@ _PAGES = {200: {HTML: None}, 404: {HTML: None}}
 
 
 @routes.add("GET", UNSUBSCRIBE_PATH + "/{token}", Right.PUBLIC, None, answers=_PAGES)
-async def unsubscribe_page(call: Call, path: Link) -> web.Response:
+async def unsubscribe_page(call: ApiRequest, path: Link) -> web.Response:
     """Ask whether to unsubscribe. It changes nothing, since scanners follow links."""
     subscription = _subscription(call, path)
     if subscription is None:
@@ -105,29 +105,29 @@ async def unsubscribe_page(call: Call, path: Link) -> web.Response:
 
 
 @routes.add("POST", UNSUBSCRIBE_PATH + "/{token}", Right.PUBLIC, None, answers=_PAGES)
-async def unsubscribe(call: Call, path: Link) -> web.Response:
+async def unsubscribe(call: ApiRequest, path: Link) -> web.Response:
     """Unsubscribe in one click (RFC 8058). The link is the credential."""
     subscription = _subscription(call, path)
     if subscription is None:
         return _unknown_link()
     tenant, category, channel, address = subscription
-    recipient = Recipient(tenant, address, call.setup.policy.hasher.of(tenant, address))
+    recipient = HashedAddress(tenant, address, call.setup.policy.hasher.of(tenant, address))
     operations = Operations(call.api.client, "unsubscribe-link")
     await operations.set_preference(recipient, category, channel, subscribed=False)
     return _page("You are unsubscribed", f"You will no longer receive {_what(subscription)}.")
 
 
-def _categories(call: Call, refused: set[tuple[str, str]]) -> list[str]:
+def _categories(call: ApiRequest, refused: set[tuple[str, str]]) -> list[str]:
     policy = call.setup.policy
     names = [*policy.tenant(call.tenant).categories, *sorted(name for name, _ in refused)]
     return [name for name in dict.fromkeys(names) if not mandatory(policy, call.tenant, name)]
 
 
-def _channels(recipient: Recipient, channel: Channel | None) -> list[Channel]:
+def _channels(recipient: HashedAddress, channel: Channel | None) -> list[Channel]:
     return [channel] if channel else channels_of(recipient.address)
 
 
-def _subscription(call: Call, link: Link) -> Subscription | None:
+def _subscription(call: ApiRequest, link: Link) -> Subscription | None:
     policy = call.setup.policy
     found = policy.links.read(link.token)
     return found if found and not mandatory(policy, found.tenant, found.category) else None

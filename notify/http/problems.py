@@ -6,16 +6,15 @@ import structlog
 from aiohttp import web
 from pydantic import BaseModel
 
-from agents.core.environment import describe_bug
 from schemas.api import ProblemDocument
-from schemas.errors import BadInput, NotifyError
+from schemas.errors import BadInput, NotifyError, describe_bug
 
 log = structlog.get_logger()
 PROBLEM_JSON = "application/problem+json"
 _STATUSES = {"invalid_json": 400, "idempotency_conflict": 409, "too_large": 413}
 
 
-class Problem(Exception):
+class HttpProblem(Exception):
     def __init__(
         self,
         status: int,
@@ -38,22 +37,22 @@ class Problem(Exception):
         )
 
 
-def as_problem(error: Exception, route: str) -> Problem:
+def as_problem(error: Exception, route: str) -> HttpProblem:
     match error:
-        case Problem():
+        case HttpProblem():
             return error
         case BadInput(code=code):
-            return Problem(_STATUSES.get(code, 422), code, error.message, field=error.field)
+            return HttpProblem(_STATUSES.get(code, 422), code, error.message, field=error.field)
         case NotifyError():
             # The cause can name our own servers, so it goes to the log and not to the caller.
             log.error("http.unavailable", route=route, cause=error.cause)
             detail = "A server that this needs did not answer. It is safe to try again."
-            return Problem(503, "unavailable", detail, {"Retry-After": "1"})
+            return HttpProblem(503, "unavailable", detail, {"Retry-After": "1"})
         case web.HTTPError(status=status):
             allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
-            return Problem(status, HTTPStatus(status).name.lower(), error.reason, allow)
+            return HttpProblem(status, HTTPStatus(status).name.lower(), error.reason, allow)
     log.error("http.failed", route=route, cause=describe_bug(error))
-    return Problem(500, "internal_error", "A fault in Notify. It has been logged.")
+    return HttpProblem(500, "internal_error", "A fault in Notify. It has been logged.")
 
 
 def model_response(
@@ -73,9 +72,11 @@ async def read_body(request: web.Request, limit: int) -> bytes:
             if len(body) > limit:
                 raise _too_large(limit)
     except (web.RequestPayloadError, ConnectionError):
-        raise Problem(400, "invalid_body", "The body was cut short or wrongly encoded.") from None
+        raise HttpProblem(
+            400, "invalid_body", "The body was cut short or wrongly encoded."
+        ) from None
     return bytes(body)
 
 
-def _too_large(limit: int) -> Problem:
-    return Problem(413, "too_large", f"The body is over the limit of {limit // 1024} KB.")
+def _too_large(limit: int) -> HttpProblem:
+    return HttpProblem(413, "too_large", f"The body is over the limit of {limit // 1024} KB.")

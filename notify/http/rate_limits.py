@@ -6,8 +6,8 @@ import time
 
 import structlog
 
-from delivery.limits import Bucket
-from notify.http.problems import Problem
+from delivery.limits import TokenBucket
+from notify.http.problems import HttpProblem
 from rate_limits.token_store import Ask, Grant, MemoryStore, RedisStore, StoreError, TokenStore
 from schemas.config import Config
 from schemas.errors import NotifyError
@@ -17,10 +17,10 @@ log = structlog.get_logger()
 _STORE_BACKOFF = 5.0
 
 
-def too_many(wait: float) -> Problem:
+def too_many(wait: float) -> HttpProblem:
     seconds = max(1, math.ceil(wait))
     detail = f"Too many requests of this class. Try again in {seconds} s."
-    return Problem(429, "too_many_requests", detail, {"Retry-After": str(seconds)})
+    return HttpProblem(429, "too_many_requests", detail, {"Retry-After": str(seconds)})
 
 
 class RateLimits:
@@ -53,7 +53,7 @@ class RateLimits:
         if rate is None or not count:
             return Grant(count)
         capacity = rate.burst or max(1, rate.count)
-        ask = Ask((Bucket(f"http:{rate_class}:{caller}", rate.per_second, capacity),), count)
+        ask = Ask((TokenBucket(f"http:{rate_class}:{caller}", rate.per_second, capacity),), count)
         granted: asyncio.Future[Grant] = asyncio.get_running_loop().create_future()
         self._waiting.append((ask, granted))
         if self._asking is None or self._asking.done():

@@ -7,7 +7,7 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from notify.auth.access import Right
-from notify.http.request import Call
+from notify.http.request import ApiRequest
 from notify.http.route import Routes
 from notify.repair import erase, explain, redrive
 from schemas.api import Input, TenantInput
@@ -78,7 +78,7 @@ class Erasure(BaseModel):
 
 
 @routes.add("GET", "/v2/explain", Right.VIEW, RateClass.READ)
-async def explain_notifications(call: Call, query: ExplainQuery) -> Explanation:
+async def explain_notifications(call: ApiRequest, query: ExplainQuery) -> Explanation:
     """What happened to a notification, why, and what comes next."""
     found = await explain.explain(
         call.setup.policy,
@@ -92,7 +92,7 @@ async def explain_notifications(call: Call, query: ExplainQuery) -> Explanation:
 
 
 @routes.add("POST", "/v2/redrive", Right.OPERATE, RateClass.WRITE)
-async def redrive_notifications(call: Call, body: RedriveRequest) -> RedriveResult:
+async def redrive_notifications(call: ApiRequest, body: RedriveRequest) -> RedriveResult:
     """Count failed notifications and, with `confirm`, send them again."""
     given = body.model_dump(exclude_none=True) | {"tenant": call.tenant}
     wanted = msgspec.convert(given, redrive.RedriveFilter)
@@ -106,7 +106,7 @@ async def redrive_notifications(call: Call, body: RedriveRequest) -> RedriveResu
 
 
 @routes.add("POST", "/v2/erase", Right.OPERATE, RateClass.WRITE)
-async def erase_content(call: Call, body: EraseRequest) -> Erasure:
+async def erase_content(call: ApiRequest, body: EraseRequest) -> Erasure:
     """Delete the addresses and content of some notifications, or of all to one recipient."""
     client, databases, actor = call.api.client, call.api.databases, call.principal.actor
     if bool(body.ids) == bool(body.to):

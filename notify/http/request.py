@@ -10,7 +10,7 @@ from notify.auth.access import Principal
 from notify.client.client import Client
 from notify.client.operations import Operations
 from notify.http.credentials import Credentials
-from notify.http.problems import Problem
+from notify.http.problems import HttpProblem
 from notify.http.rate_limits import RateLimits
 from notify.monitoring.status import Process
 from projections.database import Database, Databases
@@ -29,7 +29,7 @@ class Api:
     labels: dict[str, str]
 
 
-class Call:
+class ApiRequest:
     __slots__ = ("_tenant", "api", "principal", "request")
 
     def __init__(self, api: Api, request: web.Request, principal: Principal) -> None:
@@ -65,7 +65,9 @@ class Call:
         if named is None or named == self._tenant:
             return
         if self._tenant is not None:
-            raise Problem(403, "wrong_tenant", "The request names a tenant that is not its own.")
+            raise HttpProblem(
+                403, "wrong_tenant", "The request names a tenant that is not its own."
+            )
         if not isinstance(named, str) or named not in self.setup.config.tenants:
             raise BadInput("unknown_tenant", "is not in the configuration", "tenant")
         self._tenant = named

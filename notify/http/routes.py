@@ -20,7 +20,7 @@ from notify.http import (
 )
 from notify.http.console import files, listings, overview
 from notify.http.openapi import openapi
-from notify.http.request import Call
+from notify.http.request import ApiRequest
 from notify.http.route import JSON, Routes
 
 API_ROUTES = Routes(
@@ -44,7 +44,7 @@ MONITORING_ROUTES = monitoring.routes
 
 
 @API_ROUTES.add("GET", "/openapi.json", Right.PUBLIC, None)
-async def openapi_document(call: Call) -> web.Response:
+async def openapi_document(call: ApiRequest) -> web.Response:
     """This document."""
     return web.Response(body=_document(), content_type=JSON)
 

@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field, WithJsonSchema
 
 from notify.auth.access import Right
 from notify.client.sending import SendResult, send_request
-from notify.http.problems import Problem, as_problem, model_response, read_body
+from notify.http.problems import HttpProblem, as_problem, model_response, read_body
 from notify.http.rate_limits import too_many
-from notify.http.request import Call
+from notify.http.request import ApiRequest
 from notify.http.route import JSON, Routes
 from schemas.api import Input, Key, ProblemDocument
 from schemas.decoding import is_storable
@@ -82,7 +82,7 @@ class BatchResult(BaseModel):
     answers={202: {JSON: SendResult}},
     headers={"Idempotency-Key": "In place of the body's `idempotency_key`.", **_TRACE_HEADER},
 )
-async def send(call: Call, query: SendOptions) -> web.Response:
+async def send(call: ApiRequest, query: SendOptions) -> web.Response:
     """Send one notification. It answers once Kafka has the request."""
     body = await read_body(call.request, MAX_REQUEST_BYTES)
     fields = _read(_fields, body, "the body must be one JSON object")
@@ -107,7 +107,7 @@ async def send(call: Call, query: SendOptions) -> web.Response:
     reads={JSON: SendBatch},
     headers=_TRACE_HEADER,
 )
-async def send_batch(call: Call) -> BatchResult:
+async def send_batch(call: ApiRequest) -> BatchResult:
     """Send many notifications. Each is accepted or refused by itself."""
     client = call.api.client
     body = await read_body(call.request, MAX_BATCH_BYTES)
@@ -127,7 +127,7 @@ async def send_batch(call: Call) -> BatchResult:
             if len(items) > grant.count:
                 raise too_many(grant.wait)
             checked = client.check(request)
-        except (BadInput, Problem) as refusal:
+        except (BadInput, HttpProblem) as refusal:
             items.append(BatchItem(problem=as_problem(refusal, "batch").document))
         else:
             published.add(client.submit(request, checked))
@@ -139,7 +139,7 @@ async def send_batch(call: Call) -> BatchResult:
     return BatchResult(accepted=len(items) - refused, refused=refused, items=items)
 
 
-def _completed(call: Call, fields: Fields) -> bytes:
+def _completed(call: ApiRequest, fields: Fields) -> bytes:
     call.name_tenant(_text_of(fields, "tenant"))
     added = {"tenant": call.tenant}
     trace = valid_traceparent(call.request.headers.get("traceparent"))

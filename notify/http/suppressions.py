@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from notify.auth.access import Right
-from notify.client.operations import Entry
+from notify.client.operations import SuppressionRequest
 from notify.http.cursors import page_of, read_cursor
-from notify.http.request import Call
+from notify.http.request import ApiRequest
 from notify.http.route import Routes
 from projections.queries import suppressions
 from schemas.api import (
@@ -30,20 +30,20 @@ class _Position(NamedTuple):
 
 
 @routes.add("POST", "/v2/suppressions", Right.MANAGE, RateClass.WRITE, status=201)
-async def suppress(call: Call, body: NewSuppression) -> Changed:
+async def suppress(call: ApiRequest, body: NewSuppression) -> Changed:
     """Suppress an address. Every worker obeys within two seconds."""
     if body.reason is SuppressionReason.PREFERENCE:
         raise BadInput("invalid_field", "needs a category: use PUT /v2/preferences", "reason")
     if body.expires_at and body.expires_at <= datetime.now(UTC):
         raise BadInput("invalid_field", "has already passed", "expires_at")
     recipient = call.operations.recipient(call.tenant, body.channel, body.to)
-    entry = Entry(recipient, body.reason, body.channel, body.expires_at)
+    entry = SuppressionRequest(recipient, body.reason, body.channel, body.expires_at)
     [result] = await call.operations.suppress([entry])
     return Changed(command_id=result.command_id, changed=result.changed)
 
 
 @routes.add("DELETE", "/v2/suppressions", Right.MANAGE, RateClass.WRITE)
-async def unsuppress(call: Call, query: Lifting, body: Lifting | None = None) -> Changed:
+async def unsuppress(call: ApiRequest, query: Lifting, body: Lifting | None = None) -> Changed:
     """Lift an address's suppressions. Name it in the query or in the body."""
     wanted = query.model_copy(update=body.model_dump(exclude_none=True)) if body else query
     if wanted.to is None:
@@ -54,7 +54,7 @@ async def unsuppress(call: Call, query: Lifting, body: Lifting | None = None) ->
 
 
 @routes.add("GET", "/v2/suppressions", Right.VIEW, RateClass.READ)
-async def list_suppressions(call: Call, query: SuppressionQuery) -> SuppressionPage:
+async def list_suppressions(call: ApiRequest, query: SuppressionQuery) -> SuppressionPage:
     """The suppressions in force, by address."""
     address = query.to and call.operations.recipient(call.tenant, query.channel, query.to).address
     after = read_cursor(query.cursor, _Position) or _Position()

@@ -13,7 +13,7 @@ from providers.base import Provider
 from providers.http.urls import locate
 from rate_limits.token_store import StoreError, TokenStore
 from schemas.errors import NotifyError
-from streams.client.connection import KAFKA_TROUBLE
+from streams.client.connection import KAFKA_ERRORS
 from streams.client.reader import Reader
 
 _TIMEOUT = 4
@@ -50,7 +50,7 @@ async def trouble_with(answer: Awaitable[object]) -> str | None:
             await answer
     except TimeoutError:
         return f"no answer within {_TIMEOUT} s"
-    except (NotifyError, StoreError, *KAFKA_TROUBLE) as error:
+    except (NotifyError, StoreError, *KAFKA_ERRORS) as error:
         return f"unreachable ({type(error.__cause__ or error).__name__})"
     return None
 

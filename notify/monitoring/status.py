@@ -23,30 +23,32 @@ class Family(Record):
     samples: list[tuple[str, dict[str, str], str]]
 
 
-class Status(Record):
+class ProcessStatus(Record):
     checks: dict[str, Check]
     config: str | None = None  # The version of the configuration in force.
     metrics: list[Family] | None = None  # Only when they were asked for.
 
 
-STARTING = Status({"process": Check("starting", vital=True)})
+STARTING = ProcessStatus({"process": Check("starting", vital=True)})
 
 
 class Process(Protocol):
-    def status(self) -> Status: ...
+    def status(self) -> ProcessStatus: ...
 
     async def metrics(self) -> list[Family]: ...
 
 
-class Report:
+class StatusReporter:
     """This process's own. Each part of it adds its checks, and what refreshes its metrics."""
 
     def __init__(self) -> None:
         self.checks: dict[str, Callable[[], Mapping[str, Check]]] = {}
         self.observers: list[Callable[[], None]] = []
 
-    def status(self) -> Status:
-        return Status({n: check for part in self.checks.values() for n, check in part().items()})
+    def status(self) -> ProcessStatus:
+        return ProcessStatus(
+            {n: check for part in self.checks.values() for n, check in part().items()}
+        )
 
     async def metrics(self) -> list[Family]:
         for observe in self.observers:

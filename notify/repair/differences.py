@@ -16,9 +16,9 @@ from delivery.policy import Policy
 from delivery.routing import route_for
 from delivery.text import sms_segments
 from notify.repair.past_requests import Trial
-from schemas.commands import Accept, Reject
+from schemas.commands import AcceptRequest, Reject
 from schemas.content import Content
-from schemas.events import Accepted, Summary
+from schemas.events import Accepted, RequestSummary
 from schemas.vocabulary import Channel
 
 _PARTS = ("to", "subject", "body", "html", "data", "sender", "reply_to", "unsubscribe_url")
@@ -34,10 +34,10 @@ class Difference(NamedTuple):
     texts: tuple[str, str] | None = None  # Compared only for the few that become examples.
 
 
-class Step(NamedTuple):
+class RehearsedStep(NamedTuple):
     """One way of reaching the recipient, as a configuration would handle it."""
 
-    summary: Summary
+    summary: RequestSummary
     content: Content
     route: tuple[str, ...]
     gate: str
@@ -68,11 +68,11 @@ def short_diff(before: str, after: str) -> list[str]:
     return changed[:_DIFF_LINES] + ["..."] * (len(changed) > _DIFF_LINES)
 
 
-def _admission(verdict: Accept | Reject) -> str:
+def _admission(verdict: AcceptRequest | Reject) -> str:
     return f"rejected ({verdict.code})" if isinstance(verdict, Reject) else "accepted"
 
 
-def _steps(accept: Accept, policy: Policy, consent: Consent) -> Iterator[Step]:
+def _steps(accept: AcceptRequest, policy: Policy, consent: Consent) -> Iterator[RehearsedStep]:
     first = accept.request
     due = max(first.requested_at, first.send_at or first.requested_at)
     context = Context(due, policy, consent, lambda: 0.5)
@@ -87,10 +87,10 @@ def _steps(accept: Accept, policy: Policy, consent: Consent) -> Iterator[Step]:
                 gate = f"held ({reason})"
             case _:
                 gate = "sent"
-        yield Step(summary, content, route_for(state, content.to, policy), gate, policy)
+        yield RehearsedStep(summary, content, route_for(state, content.to, policy), gate, policy)
 
 
-def _compare(old: Step, new: Step) -> Iterator[Difference]:
+def _compare(old: RehearsedStep, new: RehearsedStep) -> Iterator[Difference]:
     channel, tenant = old.summary.channel, old.content.tenant
     if old.gate != new.gate:
         yield Difference("gate", f"{channel}: {old.gate} -> {new.gate}")
@@ -109,7 +109,7 @@ def _compare(old: Step, new: Step) -> Iterator[Difference]:
         yield from _compare_content(old, new)
 
 
-def _compare_content(old: Step, new: Step) -> Iterator[Difference]:
+def _compare_content(old: RehearsedStep, new: RehearsedStep) -> Iterator[Difference]:
     summary, tenant = old.summary, old.content.tenant
     sensitive = any(s.policy.category(tenant, summary.category).sensitive for s in (old, new))
     source = f" of template {summary.template}" if summary.template else ""
@@ -136,7 +136,7 @@ def _text(content: Content, part: str) -> str:
     return text
 
 
-def _lifetime(step: Step) -> str:
+def _lifetime(step: RehearsedStep) -> str:
     summary = step.summary
     if summary.expires_at is None:
         return "never"

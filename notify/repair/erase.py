@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from delivery.state import Notification
-from notify.client.client import Client, new_order
-from notify.client.operations import Recipient, enforce
+from notify.client.client import Client, operator_fields
+from notify.client.operations import HashedAddress, enforce
 from notify.repair.projected import projected
 from notify.repair.redrive import CHUNK
 from projections.database import REPAIR_QUERIES, Databases
@@ -18,17 +18,17 @@ from schemas.vocabulary import Record
 from streams.topics import RAW_RETENTION
 
 
-class Erasure(Record):
+class ErasureResult(Record):
     command_id: str
     erased: int  # Notifications that still had content.
     not_found: list[str]
 
 
 async def erase_recipient(
-    client: Client, databases: Databases, recipient: Recipient, actor: str
-) -> Erasure:
+    client: Client, databases: Databases, recipient: HashedAddress, actor: str
+) -> ErasureResult:
     """All that was requested for them until now. It returns once Postgres no longer has it."""
-    config, order = client.setup.config, new_order(actor)
+    config, order = client.setup.config, operator_fields(actor)
     database = databases.of(recipient.tenant)
     # The rule meets what is not a notification yet: unread requests, and members of lists.
     rule = CancelRule(
@@ -46,14 +46,14 @@ async def erase_recipient(
     )
     erased = await _erase(client, order, [row["id"] for row in rows], recipient.tenant)
     await projected(config, database)
-    return Erasure(rule.id, erased, [])
+    return ErasureResult(rule.id, erased, [])
 
 
 async def erase_notifications(
     client: Client, databases: Databases, ids: Sequence[str], actor: str, tenant: str | None = None
-) -> Erasure:
+) -> ErasureResult:
     """A digest and its items hold the same words, so each is erased with the other."""
-    config, order = client.setup.config, new_order(actor)
+    config, order = client.setup.config, operator_fields(actor)
     searched = [databases.of(tenant)] if tenant else list(databases)
 
     async def look_up(names: Sequence[str]) -> list[Notification]:
@@ -77,7 +77,9 @@ async def erase_notifications(
         erased += await _erase(client, order, sorted(digests), tenant)
         for database in searched:
             await projected(config, database)
-    return Erasure(order["command_id"], erased, sorted(set(ids) - {state.id for state in states}))
+    return ErasureResult(
+        order["command_id"], erased, sorted(set(ids) - {state.id for state in states})
+    )
 
 
 async def _erase(client: Client, order: dict[str, Any], ids: list[str], tenant: str | None) -> int:

@@ -71,7 +71,7 @@ class Refusal:
     text: str
 
 
-class Explanation(msgspec.Struct):
+class Explained(msgspec.Struct):
     stories: list[Story]  # Newest first.
     rejections: list[Refusal]
     more: bool  # There are older stories than the limit let through.
@@ -87,7 +87,7 @@ async def explain(
     tenant: str | None = None,
     by: By | None = None,
     limit: int = 5,
-) -> Explanation:
+) -> Explained:
     """`text` is tried as an id, a key, a recipient and a provider's id, unless `by` says which."""
     if not text.strip() or not is_storable(text):
         raise BadInput("invalid_field", "give an id, a key, an address or a provider's id")
@@ -106,7 +106,7 @@ async def explain(
         raise failures[0]
     stories.sort(key=lambda story: story.generation, reverse=True)
     warnings = [f"Not searched: {failure.cause}" for failure in failures]
-    return Explanation(stories[:limit], rejections, len(stories) > limit, policy.version, warnings)
+    return Explained(stories[:limit], rejections, len(stories) > limit, policy.version, warnings)
 
 
 def _parameters(policy: Policy, text: str, tenant: str | None, by: By | None) -> dict[str, Any]:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from delivery import gates
 from delivery.policy import Policy
 from delivery.redrive import redrive_refusal
 from delivery.state import Notification
 from notify.repair.redrive import REFUSALS
 from notify.repair.wording import WAITS, when
 from projections.queries import Found
+from schemas.consent import Switch
 from schemas.vocabulary import Status, Wait
 
 _LATE = timedelta(seconds=30)
@@ -52,11 +54,8 @@ def _holds(state: Notification, pauses: list[Found], policy: Policy) -> Iterator
     rules = policy.routes.get((state.tenant, request.channel), [])
     route = rules[request.rule].use if request.rule < len(rules) else state.route
     for pause in pauses:
-        if (
-            pause["tenant"] in (None, state.tenant)
-            and pause["channel"] in (None, request.channel)
-            and pause["provider"] in (None, *route)
-        ):
+        switch = Switch(pause["tenant"], pause["channel"], pause["provider"])
+        if gates.covers(switch, state.tenant, request.channel, route):
             named = [(kind, pause[kind]) for kind in ("tenant", "channel", "provider")]
             options = "".join(f" --{kind} {name}" for kind, name in named if name)
             reason = f" ({pause['reason']})" if pause["reason"] else ""

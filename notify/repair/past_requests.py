@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from agents.core.environment import describe_bug
 from configuration.setup import Setup
 from delivery.admission import admit
 from delivery.answers import claimed_id
@@ -14,8 +13,9 @@ from delivery.state import Notification
 from notify.repair.projected import projected
 from projections.database import REPAIR_QUERIES, Databases
 from projections.fold import decode_snapshot
-from schemas.commands import Accept, Reject
-from schemas.consent import CancelRule, Recipient, Suppression, Switch
+from schemas.commands import AcceptRequest, Reject
+from schemas.consent import CancelRule, RecipientRow, SuppressionEntry, Switch
+from schemas.errors import describe_bug
 from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord, explained
 from streams.client.reader import Reader, places
@@ -27,24 +27,28 @@ class Trial(NamedTuple):
     """One request, under both configurations."""
 
     at: datetime
-    before: Accept | Reject
-    after: Accept | Reject
+    before: AcceptRequest | Reject
+    after: AcceptRequest | Reject
 
     @property
     def notification_id(self) -> str | None:
         verdict = self.before
-        return verdict.notification_id if isinstance(verdict, Accept) else claimed_id(verdict)
+        return (
+            verdict.notification_id if isinstance(verdict, AcceptRequest) else claimed_id(verdict)
+        )
 
     @property
     def recipients(self) -> set[str]:
-        accepts = [verdict for verdict in (self.before, self.after) if isinstance(verdict, Accept)]
+        accepts = [
+            verdict for verdict in (self.before, self.after) if isinstance(verdict, AcceptRequest)
+        ]
         return {step.recipient for a in accepts for step in (a.request, *a.fallback)}
 
 
-class Suppressions(dict[str, Recipient]):
+class Suppressions(dict[str, RecipientRow]):
     """Consent as the gates read it. Pauses and cancels are no part of a configuration."""
 
-    def recipient(self, key: str) -> Recipient | None:
+    def recipient(self, key: str) -> RecipientRow | None:
         return self.get(key)
 
     def switches(self) -> list[Switch]:
@@ -100,10 +104,10 @@ class PastRequests:
             for row in await database.fetch(REPAIR_QUERIES["rehearsal_suppressions"], hashes):
                 scope = None if row["scope"] == "all" else row["scope"]
                 changes = {"scope": scope, "at": row["created_at"]}
-                entry = msgspec.convert(row | changes, Suppression)
+                entry = msgspec.convert(row | changes, SuppressionEntry)
                 held = found.get(name := row["recipient_hash"])
                 entries = (*held.suppressions, entry) if held else (entry,)
-                found[name] = Recipient(row["tenant"], "", entries)
+                found[name] = RecipientRow(row["tenant"], "", entries)
         return found
 
     def _skip(self, trial: Trial, known: list[Notification], rejection: str | None) -> str | None:
@@ -131,7 +135,7 @@ class PastRequests:
         origin = Origin(record.topic, record.partition, record.offset)
         usual = self._current.topics.request_topics[record.topic]
 
-        def under(setup: Setup) -> Accept | Reject:
+        def under(setup: Setup) -> AcceptRequest | Reject:
             binding = setup.topics.request_topics.get(record.topic, usual)
             try:
                 return admit(record.value, origin, at, binding, setup.policy, at)
@@ -143,5 +147,5 @@ class PastRequests:
         return Trial(at, before, under(self._new)) if tenant in (None, before.tenant) else None
 
 
-def _origin(verdict: Accept | Reject) -> Origin:
-    return verdict.request.origin if isinstance(verdict, Accept) else verdict.origin
+def _origin(verdict: AcceptRequest | Reject) -> Origin:
+    return verdict.request.origin if isinstance(verdict, AcceptRequest) else verdict.origin

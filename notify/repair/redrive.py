@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from delivery.redrive import redrive_refusal
 from delivery.state import FINAL, Notification
-from notify.client.client import Client, new_order
+from notify.client.client import Client, operator_fields
 from notify.client.operations import require_configured
 from projections.database import REPAIR_QUERIES, Database, Databases
 from projections.fold import decode_snapshot
@@ -57,7 +57,7 @@ class Run(NamedTuple):
 
 
 @dataclass(slots=True)
-class Plan:
+class RedrivePlan:
     wanted: RedriveFilter
     until: datetime  # Give it as the filter's `until`, and later failures stay out of a recount.
     runs: list[Run] = field(default_factory=list)
@@ -78,18 +78,18 @@ class Plan:
         }
 
 
-class Redriven(Record):
+class RedriveResult(Record):
     command_id: str
     redriven: int
     refused: dict[str, int]  # By the count, and then by the workers.
     last_start_at: datetime | None
 
 
-async def plan_redrive(databases: Databases, wanted: RedriveFilter) -> Plan:
+async def plan_redrive(databases: Databases, wanted: RedriveFilter) -> RedrivePlan:
     """It changes nothing."""
     _check(wanted, databases)
     now = datetime.now(UTC)
-    plan = Plan(wanted, wanted.until or now)
+    plan = RedrivePlan(wanted, wanted.until or now)
     missing = set(wanted.ids)
     for database in [databases.of(wanted.tenant)] if wanted.tenant else databases:
         async for state in _matching(database, plan):
@@ -109,14 +109,14 @@ async def plan_redrive(databases: Databases, wanted: RedriveFilter) -> Plan:
 
 async def redrive(
     client: Client,
-    plan: Plan,
+    plan: RedrivePlan,
     actor: str,
     *,
     rate: float = DEFAULT_RATE,
     progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Redriven:
+) -> RedriveResult:
     """It returns once each new run has committed. The workers' timers then keep the pace."""
-    order, gap = new_order(actor), timedelta(seconds=1 / rate)
+    order, gap = operator_fields(actor), timedelta(seconds=1 / rate)
     # A tenant that has moved between databases is in both, and a repeat would get no answer.
     runs = list({run.notification_id: run for run in sorted(plan.runs, key=_age)}.values())
     refused, redriven, start_at = Counter(plan.refused), 0, order["at"] - gap
@@ -138,7 +138,9 @@ async def redrive(
             else:
                 redriven += 1
         progress(first + len(commands), len(runs))
-    return Redriven(order["command_id"], redriven, dict(refused), start_at if redriven else None)
+    return RedriveResult(
+        order["command_id"], redriven, dict(refused), start_at if redriven else None
+    )
 
 
 def _age(run: Run) -> tuple[str, int]:
@@ -157,7 +159,7 @@ def _check(wanted: RedriveFilter, databases: Databases) -> None:
         raise BadInput("missing_field", "name notifications, or give a filter such as the tenant")
 
 
-async def _matching(database: Database, plan: Plan) -> AsyncIterator[Notification]:
+async def _matching(database: Database, plan: RedrivePlan) -> AsyncIterator[Notification]:
     wanted = plan.wanted
     statuses = wanted.statuses or (FAILURES if wanted.error else _ACCIDENTS)
     given = {"ids": list(wanted.ids), "statuses": list(map(str, statuses)), "until": plan.until}

@@ -12,7 +12,7 @@ from delivery.text import sms_segments
 from notify.repair.differences import Difference, differences, short_diff
 from notify.repair.past_requests import PastRequests, Trial
 from projections.database import Databases
-from schemas.commands import Accept, Reject
+from schemas.commands import AcceptRequest, Reject
 from schemas.errors import NotifyError
 from schemas.vocabulary import Channel
 from streams.topics import RAW_RETENTION
@@ -96,8 +96,8 @@ async def rehearse(
     return report
 
 
-def _segments(verdict: Accept | Reject) -> int:
-    if isinstance(verdict, Accept) and verdict.request.channel is Channel.SMS:
+def _segments(verdict: AcceptRequest | Reject) -> int:
+    if isinstance(verdict, AcceptRequest) and verdict.request.channel is Channel.SMS:
         return sms_segments(verdict.content.body or "").segments
     return 0
 
@@ -111,7 +111,7 @@ def _keep_example(examples: list[Example], trial: Trial, difference: Difference)
 
 
 def _example(trial: Trial, difference: Difference) -> Example:
-    named = trial.before.request if isinstance(trial.before, Accept) else trial.before
+    named = trial.before.request if isinstance(trial.before, AcceptRequest) else trial.before
     lines = [difference.detail] if difference.detail else []
     lines += short_diff(*difference.texts) if difference.texts else []
     return Example(trial.notification_id, named.idempotency_key, lines)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from notify.repair.explain import Explanation, Story
-from notify.repair.redrive import REFUSALS, Plan, Redriven
+from notify.repair.explain import Explained, Story
+from notify.repair.redrive import REFUSALS, RedrivePlan, RedriveResult
 from notify.repair.rehearse import SKIPS, Rehearsal
 from notify.repair.wording import when
 from projections.rebuild import Rebuilt
@@ -11,7 +11,7 @@ from projections.rebuild import Rebuilt
 _CAUSES_SHOWN = 10
 
 
-def explanation(found: Explanation) -> Iterator[str]:
+def explanation(found: Explained) -> Iterator[str]:
     for story in found.stories:
         yield from _story(story, found.config)
         yield ""
@@ -42,7 +42,7 @@ def _story(story: Story, current: str) -> Iterator[str]:
         yield from (f"  {line}" for line in story.next)
 
 
-def redrive_plan(plan: Plan) -> Iterator[str]:
+def redrive_plan(plan: RedrivePlan) -> Iterator[str]:
     yield f"{len(plan.runs):,} of {len(plan.runs) + plan.refused.total():,} can be redriven."
     for (tenant, status, provider, code), count in plan.causes.most_common(_CAUSES_SHOWN):
         through = f" through {provider}" if provider else ""
@@ -52,7 +52,7 @@ def redrive_plan(plan: Plan) -> Iterator[str]:
     yield from _refusals(plan.refused)
 
 
-def redriven(result: Redriven) -> Iterator[str]:
+def redriven(result: RedriveResult) -> Iterator[str]:
     pace = f" The last starts at {when(result.last_start_at)}." if result.last_start_at else ""
     yield f"Redrove {result.redriven:,} (command {result.command_id}).{pace}"
     yield from _refusals(result.refused)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import UTC, datetime
 
 from delivery.identity import home_partition, notification_id
-from notify.replay.transitions import Entry, Selection
+from notify.replay.transitions import LogRecord, Selection
 from schemas.config import Config
 from schemas.errors import NotifyError
 from streams.client.connection import explained
@@ -18,7 +18,7 @@ _ACCEPTED_AT = re.compile(rb'"generation":"([0-9a-f]{11})')
 _OFFSET = re.compile(rb"Offset:(\d{1,18})")
 
 
-def from_console(lines: Iterable[bytes], selection: Selection) -> Iterator[Entry]:
+def from_console(lines: Iterable[bytes], selection: Selection) -> Iterator[LogRecord]:
     """Whatever `print.*` properties put before the value is understood or passed over."""
     by_offset = selection.from_offset is not None or selection.to_offset is not None
     for line in lines:
@@ -31,10 +31,10 @@ def from_console(lines: Iterable[bytes], selection: Selection) -> Iterator[Entry
                 raise _not_printed("offset")
             if selection.partition is not None and partition is None:
                 raise _not_printed("partition")
-        yield Entry(line[start:], partition, offset)
+        yield LogRecord(line[start:], partition, offset)
 
 
-async def from_kafka(config: Config, selection: Selection) -> AsyncIterator[list[Entry]]:
+async def from_kafka(config: Config, selection: Selection) -> AsyncIterator[list[LogRecord]]:
     """One partition after another, each up to its present end."""
     topic, wanted = Topics(config).log, _the_id(selection)
     with explained(config.kafka):
@@ -71,12 +71,14 @@ async def _start(reader: Reader, place: Place, end: int, selection: Selection) -
 
 async def _entries(
     reader: Reader, place: Place, end: int, wanted: str | None
-) -> AsyncIterator[list[Entry]]:
+) -> AsyncIterator[list[LogRecord]]:
     # Events about a notification name it, so the others need no decoding.
     needle = (wanted or "").encode()
     async for records in reader.until({place: end}):
         yield [
-            Entry(r.value, r.partition, r.offset) for r in records if r.value and needle in r.value
+            LogRecord(r.value, r.partition, r.offset)
+            for r in records
+            if r.value and needle in r.value
         ]
 
 

@@ -21,7 +21,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Notification).decode
 
 
-class Entry(NamedTuple):
+class LogRecord(NamedTuple):
     """A record of the log. Text from the console consumer may not say where it stood."""
 
     value: bytes
@@ -42,7 +42,7 @@ class Selection:
     from_offset: int | None = None
     to_offset: int | None = None
 
-    def follows(self, event: LogEvent, entry: Entry) -> bool:
+    def follows(self, event: LogEvent, entry: LogRecord) -> bool:
         """Whether to fold it. What came before a range is needed for the states inside it."""
         subject = event.notification_id or getattr(event, "target", None)
         return (
@@ -54,14 +54,14 @@ class Selection:
             and (self.to_offset is None or (entry.offset or 0) <= self.to_offset)
         )
 
-    def shows(self, event: LogEvent, entry: Entry) -> bool:
+    def shows(self, event: LogEvent, entry: LogRecord) -> bool:
         return (self.since is None or event.at >= self.since) and (
             self.from_offset is None or (entry.offset or 0) >= self.from_offset
         )
 
 
 class Transition(NamedTuple):
-    entry: Entry
+    entry: LogRecord
     event: LogEvent
     before: Status | None = None
     after: Status | None = None
@@ -84,7 +84,7 @@ class Replay:
         self._recent: dict[str, Notification] = {}
         self.read = self.followed = self.skipped = self.unapplied = 0
 
-    def apply(self, entry: Entry) -> Transition | None:
+    def apply(self, entry: LogRecord) -> Transition | None:
         """The transition, if it is among those selected."""
         try:
             event = decode_event(entry.value)
@@ -107,7 +107,7 @@ class Replay:
         for (value,) in self._database.execute("SELECT value FROM state ORDER BY rowid"):
             yield _decode(value)
 
-    def _step(self, entry: Entry, event: LogEvent) -> Transition:
+    def _step(self, entry: LogRecord, event: LogEvent) -> Transition:
         assert isinstance(event, Event)
         before = None if event.seq == 1 else self._state(event.notification_id)
         status = before.status if before else None

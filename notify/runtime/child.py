@@ -12,7 +12,7 @@ import uvloop
 from configuration.launch import Launch
 from configuration.source import ConfigSource
 from notify.monitoring.logs import configure_logging
-from notify.monitoring.status import STARTING, Family, Report, Status
+from notify.monitoring.status import STARTING, Family, ProcessStatus, StatusReporter
 from notify.monitoring.tracing import configure_tracing
 from notify.runtime.reloader import Reloader
 from notify.runtime.roles import run_role, stop_on_signals
@@ -22,7 +22,9 @@ from streams.admin import check_topics
 
 
 class _Link:
-    def __init__(self, writer: asyncio.StreamWriter, report: Report, reloader: Reloader) -> None:
+    def __init__(
+        self, writer: asyncio.StreamWriter, report: StatusReporter, reloader: Reloader
+    ) -> None:
         self._writer, self._report, self._reloader = writer, report, reloader
 
     async def serve(self, reader: asyncio.StreamReader, stop: asyncio.Event) -> None:
@@ -44,8 +46,10 @@ class _Link:
             settled = not any(c.trouble and c.vital for c in self._tell(None).checks.values())
             await asyncio.sleep(REPORT_EVERY if settled else 0.05)
 
-    def _tell(self, metrics: list[Family] | None) -> Status:
-        status = Status(self._report.status().checks, self._reloader.setup.policy.version, metrics)
+    def _tell(self, metrics: list[Family] | None) -> ProcessStatus:
+        status = ProcessStatus(
+            self._report.status().checks, self._reloader.setup.policy.version, metrics
+        )
         if not self._writer.is_closing() and not self._writer.transport.get_write_buffer_size():
             self._writer.write(msgspec.json.encode(status) + b"\n")
         return status
@@ -61,7 +65,7 @@ async def _run(role: str, descriptor: int) -> None:
     try:
         reloader = Reloader(source, await source.load())
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
-        report = Report()
+        report = StatusReporter()
         report.checks = {"config": reloader.checks, "role": lambda: STARTING.checks}
         link = asyncio.create_task(_Link(writer, report, reloader).serve(reader, stop))
         await run_role(role, reloader, await check_topics(reloader.setup.config), stop, report)

@@ -12,7 +12,7 @@ import structlog
 from yarl import URL
 
 from configuration.launch import Launch
-from notify.monitoring.status import Check, Report
+from notify.monitoring.status import Check, StatusReporter
 
 log = structlog.get_logger()
 _TIMEOUT = aiohttp.ClientTimeout(total=3)
@@ -22,7 +22,7 @@ _RENEW_EVERY = 60.0
 
 
 @asynccontextmanager
-async def registered(launch: Launch, port: int, report: Report) -> AsyncIterator[None]:
+async def registered(launch: Launch, port: int, report: StatusReporter) -> AsyncIterator[None]:
     """An absent agent degrades our health, and stops nothing."""
     agent = f"{(launch.servicediscovery_url or '').rstrip('/')}/v1/agent/service"
     key, service = launch.servicediscovery_apikey, _definition(launch, port)

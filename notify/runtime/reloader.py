@@ -8,13 +8,12 @@ from contextlib import suppress
 
 import structlog
 
-from agents.core.environment import describe_bug
 from configuration.setup import Setup
 from configuration.source import ConfigSource
 from notify.monitoring.status import Check
 from projections.database import Databases
 from schemas.config import Config
-from schemas.errors import NotifyError
+from schemas.errors import NotifyError, describe_bug
 
 log = structlog.get_logger()
 FIXED_KEYS = (

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from configuration.setup import Setup
-from notify.monitoring.status import Check, Report
+from notify.monitoring.status import Check, StatusReporter
 from notify.runtime.memory import settle_memory
 from notify.runtime.reloader import Reloader, repool
 from projections.database import Databases
@@ -30,14 +30,18 @@ def stop_on_signals() -> asyncio.Event:
 
 
 async def run_role(
-    role: str, reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: Report
+    role: str,
+    reloader: Reloader,
+    deployment: Deployment,
+    stop: asyncio.Event,
+    report: StatusReporter,
 ) -> None:
     run = _run_worker if role == "worker" else _run_projector
     await run(reloader, deployment, stop, report)
 
 
 async def _run_worker(
-    reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: Report
+    reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: StatusReporter
 ) -> None:
     from agents.worker import Worker  # Faust is slow to import, and only workers need it.
     from streams.store.local_state import LocalState
@@ -76,7 +80,7 @@ async def _run_worker(
 
 
 async def _run_projector(
-    reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: Report
+    reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: StatusReporter
 ) -> None:
     from notify.runtime.projectors import Projectors
 

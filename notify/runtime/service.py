@@ -16,7 +16,7 @@ from notify.http.rate_limits import RateLimits
 from notify.http.request import Api
 from notify.http.server import serving
 from notify.monitoring.probes import Probes
-from notify.monitoring.status import STARTING, Check, Process, Report
+from notify.monitoring.status import STARTING, Check, Process, StatusReporter
 from notify.monitoring.tracing import configure_tracing
 from notify.runtime.consul import registered
 from notify.runtime.memory import settle_memory
@@ -46,7 +46,7 @@ async def run_service(launch: Launch) -> None:
         # A single role that serves no API needs no second process.
         alone = len(roles) == 1 and "api" not in launch.roles
         children = [] if alone else [Child(name, role, launch) for name, role in roles.items()]
-        report, reloader = Report(), Reloader(source, setup)
+        report, reloader = StatusReporter(), Reloader(source, setup)
         processes: dict[str, Process] = {next(iter(roles)) if alone else "main": report}
         processes |= {child.name: child for child in children}
 
@@ -144,7 +144,9 @@ def _follow_reloads(
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hangup)
 
 
-async def _stay_listed(launch: Launch, port: int, report: Report, stop: asyncio.Event) -> None:
+async def _stay_listed(
+    launch: Launch, port: int, report: StatusReporter, stop: asyncio.Event
+) -> None:
     """We leave the list as soon as we are told to stop, while we still answer."""
     async with registered(launch, port, report):
         await stop.wait()

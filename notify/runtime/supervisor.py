@@ -10,7 +10,7 @@ import msgspec
 import structlog
 
 from configuration.launch import Launch
-from notify.monitoring.status import STARTING, Check, Family, Status
+from notify.monitoring.status import STARTING, Check, Family, ProcessStatus
 from schemas.errors import NotifyError
 
 log = structlog.get_logger()
@@ -33,9 +33,9 @@ class Child:
         self._heard = asyncio.Condition()
         self._metrics: list[Family] | None = None
 
-    def status(self) -> Status:
+    def status(self) -> ProcessStatus:
         if time.monotonic() - self._heard_at > _SILENCE:
-            return Status({"process": Check("it has stopped reporting", vital=True)})
+            return ProcessStatus({"process": Check("it has stopped reporting", vital=True)})
         return self._status
 
     async def metrics(self) -> list[Family]:
@@ -103,7 +103,7 @@ class Child:
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         with suppress(OSError, msgspec.DecodeError):
             async for line in reader:
-                self._status = msgspec.json.decode(line, type=Status)
+                self._status = msgspec.json.decode(line, type=ProcessStatus)
                 self._heard_at = time.monotonic()
                 self._ever_ready |= not any(c.trouble for c in self._status.checks.values())
                 self._metrics = self._status.metrics or self._metrics

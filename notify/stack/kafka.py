@@ -40,7 +40,7 @@ SECURE_SETTINGS = {
 }
 
 
-class Kafka(Server):
+class KafkaServer(Server):
     def __init__(
         self, directory: Path, layout: Layout, node: int, secure: KafkaSecurity | None
     ) -> None:

@@ -33,7 +33,7 @@ SETTINGS = {
 }
 
 
-class Postgres(Server):
+class PostgresServer(Server):
     stop_signal = signal.SIGINT  # On SIGTERM it would wait for every client to leave.
 
     def __init__(self, directory: Path, layout: Layout) -> None:

@@ -9,7 +9,7 @@ from notify.stack.layout import Layout
 from notify.stack.server import HOST, PROBE_SECONDS, Server
 
 
-class Redis(Server):
+class RedisServer(Server):
     def __init__(self, directory: Path, layout: Layout) -> None:
         super().__init__(directory)
         self._layout = layout

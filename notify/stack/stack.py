@@ -6,12 +6,12 @@ from pathlib import Path
 
 from notify.stack.files import locked
 from notify.stack.interrupts import uninterrupted
-from notify.stack.kafka import Kafka
+from notify.stack.kafka import KafkaServer
 from notify.stack.kafka_security import KafkaSecurity
 from notify.stack.layout import Layout
-from notify.stack.postgres import Postgres
+from notify.stack.postgres import PostgresServer
 from notify.stack.process import wait_until
-from notify.stack.redis import Redis
+from notify.stack.redis import RedisServer
 from notify.stack.server import START_SECONDS, Server, kill_all, stop_all, wait_until_ready
 from schemas.errors import NotifyError
 
@@ -70,12 +70,12 @@ class Stack:
 
     def _adopt(self, layout: Layout) -> None:
         self._layout = layout
-        self._postgres = Postgres(self.directory / "postgres", layout)
+        self._postgres = PostgresServer(self.directory / "postgres", layout)
         self._brokers = [
-            Kafka(self.directory / f"kafka-{node}", layout, node, self._secure)
+            KafkaServer(self.directory / f"kafka-{node}", layout, node, self._secure)
             for node in range(1, layout.brokers + 1)
         ]
-        servers = [self._postgres, Redis(self.directory / "redis", layout), *self._brokers]
+        servers = [self._postgres, RedisServer(self.directory / "redis", layout), *self._brokers]
         self.servers: dict[str, Server] = {server.name: server for server in servers}
 
     def _require_same_shape(self) -> None:

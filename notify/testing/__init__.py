@@ -13,7 +13,8 @@ from notify.testing.contract import HttpContract, IdempotencyContract, NetworkCo
 from notify.testing.contract_receipts import CallbackContract, HttpLookUpContract, LookUpContract
 from notify.testing.http_fake import HttpFake, SignedCallback, Violation, require
 from notify.testing.rig import CALLBACK_URL, SITE, Rig
-from notify.testing.script import Accept, Accepted, Fake, Garble, Refuse, Reset, Stall
+from notify.testing.script import Accept, Fake, Garble, Refuse, Reset, Stall
+from notify.testing.script import AcceptedMessage as Accepted
 
 __all__ = [
     "CALLBACK_URL",

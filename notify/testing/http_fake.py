@@ -11,7 +11,7 @@ from typing import Self, cast
 
 from aiohttp import ClientSession, web
 
-from notify.testing.script import Accept, Accepted, Fake, Garble, Refuse, Reset, Stall
+from notify.testing.script import Accept, AcceptedMessage, Fake, Garble, Refuse, Reset, Stall
 from schemas.outcomes import Callback
 
 
@@ -60,15 +60,15 @@ class HttpFake(Fake, ABC):
         self.requests = 0
         self.look_ups: Counter[str] = Counter()  # By the id or the reference asked for.
         self.look_up_refusal: Refuse | None = None  # The answer to every look-up, if set.
-        self._known: dict[str | None, Accepted] = {}
+        self._known: dict[str | None, AcceptedMessage] = {}
         self._tls = tls
 
     @abstractmethod
-    def read(self, request: web.BaseRequest, body: bytes) -> Accepted:
+    def read(self, request: web.BaseRequest, body: bytes) -> AcceptedMessage:
         """The message in a send. `require` whatever the real provider would."""
 
     @abstractmethod
-    def success(self, message: Accepted) -> web.Response:
+    def success(self, message: AcceptedMessage) -> web.Response:
         """The provider's answer when it takes a message."""
 
     @abstractmethod
@@ -81,7 +81,7 @@ class HttpFake(Fake, ABC):
     def refuse(self, step: Refuse) -> web.Response:
         return web.json_response(self.error(step), status=step.status, headers=step.headers)
 
-    def find(self, id_or_reference: str) -> Accepted | None:
+    def find(self, id_or_reference: str) -> AcceptedMessage | None:
         """For `look_up`. It is counted in `look_ups`."""
         self.look_ups[id_or_reference] += 1
         return self._known.get(id_or_reference)
@@ -102,12 +102,12 @@ class HttpFake(Fake, ABC):
         await self._runner.cleanup()
 
     def set_status(
-        self, message: Accepted, status: str, error_code: int | str | None = None
+        self, message: AcceptedMessage, status: str, error_code: int | str | None = None
     ) -> None:
         """What look-ups say from now on, in the provider's words."""
         message.status, message.error_code = status, error_code
 
-    def _record(self, message: Accepted) -> None:
+    def _record(self, message: AcceptedMessage) -> None:
         self._known |= {message.id: message, message.reference: message}
         super()._record(message)
 

@@ -49,7 +49,7 @@ Step = Accept | Refuse | Stall | Reset | Garble
 
 
 @dataclass
-class Accepted:
+class AcceptedMessage:
     id: str
     to: str
     text: str | None
@@ -61,7 +61,7 @@ class Accepted:
 
 class Fake:
     def __init__(self) -> None:
-        self.accepted: list[Accepted] = []
+        self.accepted: list[AcceptedMessage] = []
         self.calls: Counter[str] = Counter()  # Well-formed sends by recipient, accepted or not.
         self.violations: list[str] = []  # Requests that the real provider would not have taken.
         self._next: defaultdict[str | None, deque[Step]] = defaultdict(deque)
@@ -76,7 +76,7 @@ class Fake:
         """Use this step whenever the script has none left."""
         self._standing[to] = step
 
-    async def wait_for(self, count: int, timeout: float = 10) -> list[Accepted]:
+    async def wait_for(self, count: int, timeout: float = 10) -> list[AcceptedMessage]:
         """The ledger, once it holds `count` messages."""
         await self.wait_until(lambda: len(self.accepted) >= count, timeout)
         return self.accepted
@@ -97,7 +97,7 @@ class Fake:
                 return self._standing[key]
         return Accept()
 
-    def _record(self, message: Accepted) -> None:
+    def _record(self, message: AcceptedMessage) -> None:
         self.accepted.append(message)
         self._changed.set()
 

@@ -14,7 +14,7 @@ from agents.tables import NOTIFICATIONS
 from delivery.identity import new_generation
 from delivery.schedule import next_steps
 from delivery.state import Notification
-from notify.verify.history import Removed, Step, fold
+from notify.verify.history import FoldedEvent, Removed, fold
 from notify.verify.postgres import Snapshot
 from notify.verify.report import Discrepancy, Finding, Kind
 from notify.verify.source_records import Dossier, decode_answer
@@ -82,14 +82,16 @@ class Audit:
             result.unprojected = offset >= self._snapshot.projected(self._partition, state.tenant)
         return result
 
-    def _from_floor(self, steps: list[Step]) -> list[Step | None]:
+    def _from_floor(self, steps: list[FoldedEvent]) -> list[FoldedEvent | None]:
         """None stands for the time before the first step."""
         index = len(steps)
         while index and steps[index - 1].offset >= self._floor:
             index -= 1
         return [*steps[index - 1 :]] if index else [None, *steps]
 
-    def _table(self, dossier: Dossier, steps: list[Step], removed: Removed) -> Iterator[Finding]:
+    def _table(
+        self, dossier: Dossier, steps: list[FoldedEvent], removed: Removed
+    ) -> Iterator[Finding]:
         try:
             row = None if dossier.row is None else NOTIFICATIONS.decode(dossier.row)
         except ValueError:
@@ -105,7 +107,9 @@ class Audit:
         else:
             yield Kind.TABLE_DIFFERS, f"the table has {_brief(row)}; the log has {_brief(expected)}"
 
-    def _content(self, dossier: Dossier, steps: list[Step], removed: Removed) -> Iterator[Finding]:
+    def _content(
+        self, dossier: Dossier, steps: list[FoldedEvent], removed: Removed
+    ) -> Iterator[Finding]:
         held = {g for g, value in dossier.content.items() if value is not None and not removed(g)}
         possible = [
             {step.state.generation} if step and step.state.has_content else set()
@@ -119,7 +123,7 @@ class Audit:
             yield Kind.CONTENT_DIFFERS, "the outbox lacks content that the log says is kept"
 
     def _answers(
-        self, dossier: Dossier, steps: list[Step], removed: Removed, result: Result
+        self, dossier: Dossier, steps: list[FoldedEvent], removed: Removed, result: Result
     ) -> Iterator[Finding]:
         published: list[_Said] = []
         for topic, value in dossier.answers:
@@ -149,7 +153,7 @@ class Audit:
             else:
                 yield Kind.ANSWER_UNFOUNDED, f"{topic} says {status} of run {run}; the log does not"
 
-    def _said(self, step: Step) -> _Said:
+    def _said(self, step: FoldedEvent) -> _Said:
         topics, state = self._topics, step.state
         topic = topics.delivered if state.status is Status.DELIVERED else topics.failed
         if isinstance(step.event, Corrected):
@@ -158,10 +162,10 @@ class Audit:
 
 
 def _is_published(event: object) -> bool:
-    return event.is_news if isinstance(event, Corrected) else isinstance(event, Verdict)
+    return event.changes_answer if isinstance(event, Corrected) else isinstance(event, Verdict)
 
 
-def _promises(steps: list[Step], generations: int, topics: Topics) -> Iterator[Finding]:
+def _promises(steps: list[FoldedEvent], generations: int, topics: Topics) -> Iterator[Finding]:
     if steps and not next_steps(last := steps[-1].state):
         yield Kind.NO_NEXT_STEP, f"it is {last.status}, and nothing is due"
     if generations > 1:

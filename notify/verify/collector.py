@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from agents.tables import NOTES, NOTIFICATIONS, OUTBOX
+from agents.tables import AUXILIARY, NOTIFICATIONS, OUTBOX
 from notify.verify.groups import Groups
 from notify.verify.inputs import Inputs, origin_of
 from notify.verify.report import Discrepancy, Kind, Report
@@ -41,7 +41,7 @@ class Collector:
             topics.log: self._events,
             topics.changelog(NOTIFICATIONS.name): self._rows,
             topics.changelog(OUTBOX.name): self._content,
-            topics.changelog(NOTES.name): self._lists,
+            topics.changelog(AUXILIARY.name): self._lists,
             **dict.fromkeys((topics.delivered, topics.failed, topics.corrected), self._answers),
         }
         self.places: list[Place] = [(topic, partition) for topic in self._filers]
@@ -107,7 +107,7 @@ class Collector:
         for record in records:
             if record.value and (record.key or b"").startswith(b"list/"):
                 try:
-                    note = NOTES.decode(record.value)
+                    note = AUXILIARY.decode(record.value)
                 except ValueError:
                     self._unreadable(record, "a list's seal cannot be decoded")
                 else:

@@ -13,7 +13,7 @@ from schemas.log import decode_event
 Removed = Callable[[str], bool]
 
 
-class Step(NamedTuple):
+class FoldedEvent(NamedTuple):
     offset: int
     event: Event
     state: Notification
@@ -26,7 +26,7 @@ class Step(NamedTuple):
 
 @dataclass(slots=True)
 class History:
-    steps: list[Step] = field(default_factory=list)
+    steps: list[FoldedEvent] = field(default_factory=list)
     headless: list[Event] = field(default_factory=list)  # Those before any that opens a history.
     broken: str | None = None
 
@@ -47,5 +47,5 @@ def fold(records: Iterable[tuple[int, bytes]]) -> History:
             history.broken = f"at offset {offset}: {error}"
             break
         state = after
-        history.steps.append(Step(offset, event, state))
+        history.steps.append(FoldedEvent(offset, event, state))
     return history

@@ -8,7 +8,7 @@ from datetime import datetime
 import msgspec
 
 from agents.core.parking import parked_origin
-from agents.tables import NOTES
+from agents.tables import AUXILIARY
 from delivery.lists import ORIGIN_PREFIX
 from notify.verify.groups import Groups
 from notify.verify.report import Discrepancy, Kind, Report
@@ -102,7 +102,7 @@ class Inputs:
 
     async def _account_for_parked(self, partition: int) -> None:
         """A request that waits for its Avro schema is on its way too."""
-        notes, parked = (self._topics.changelog(NOTES.name), partition), set[Origin]()
+        notes, parked = (self._topics.changelog(AUXILIARY.name), partition), set[Origin]()
         async with Reader(self._kafka, {notes: None}, wait_ms=FETCH_WAIT_MS) as reader:
             async for records in reader.until(await reader.ends()):
                 for record in records:

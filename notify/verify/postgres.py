@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from psycopg.rows import tuple_row
 
-from notify.verify.history import Removed, Step
+from notify.verify.history import FoldedEvent, Removed
 from notify.verify.report import Finding, Kind
 from notify.verify.source_records import Dossier, Papers, Source
 from projections.batch import ATTEMPT, DELIVERY
@@ -47,7 +47,7 @@ class Snapshot:
         return self._offsets[self._config.dbpool_of(tenant)].get((self._log, partition), 0)
 
     def compare(
-        self, partition: int, dossier: Dossier, steps: list[Step], removed: Removed
+        self, partition: int, dossier: Dossier, steps: list[FoldedEvent], removed: Removed
     ) -> Iterator[Finding]:
         expected = self._expected(partition, steps)
         if expected == dossier.stored:
@@ -66,7 +66,7 @@ class Snapshot:
             elif names := _differing(wanted[key], held[key]):
                 yield Kind.POSTGRES_DIFFERS, f"{place} differs from the log in {', '.join(names)}"
 
-    def _prunable(self, steps: list[Step]) -> set[str]:
+    def _prunable(self, steps: list[FoldedEvent]) -> set[str]:
         """The projector prunes by the row, and so sooner than Kafka drops a whole segment."""
         cutoff = datetime.now(UTC) - self._config.retention.history
         return {
@@ -75,7 +75,7 @@ class Snapshot:
             if state.finished_at and state.finished_at < cutoff and not state.has_content
         }
 
-    def _expected(self, partition: int, steps: list[Step]) -> list[tuple[int, str, bytes]]:
+    def _expected(self, partition: int, steps: list[FoldedEvent]) -> list[tuple[int, str, bytes]]:
         if not steps:
             return []
         tenant = steps[0].state.tenant

@@ -78,7 +78,7 @@ class Report:
             if count > EXAMPLES_PER_KIND:
                 yield f"  and {count - EXAMPLES_PER_KIND:,} more"
         if self.ok:
-            yield "The books balance."
+            yield "No discrepancies."
         else:
             yield f"Discrepancies: {self.counts.total():,}. `notify replay ID` shows a history."
 

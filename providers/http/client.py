@@ -11,8 +11,8 @@ from time import monotonic
 from providers.http.connection import Connection
 from providers.http.dialling import CONNECT_FAILED, CONNECT_TIMEOUT, Dialler
 from providers.http.exchange import HttpSettings, Result
-from providers.http.pool import IdleConnections
-from providers.http.urls import Target
+from providers.http.pool import HttpPool
+from providers.http.urls import RequestTarget
 from schemas.outcomes import Failed, Fault
 
 LARGEST_ANSWER = 128 * 1024  # Headers included.
@@ -32,14 +32,14 @@ class HttpClient:
     def __init__(self, settings: HttpSettings) -> None:
         self._call_seconds = settings.call_seconds
         self._dialler = Dialler(settings)
-        self._idle = IdleConnections(settings.concurrency)
+        self._idle = HttpPool(settings.concurrency)
         self._closed = False
         self._last_headers: dict[str, str] = {}
         self._last_lines: str | None = ""
 
     async def request(
         self,
-        target: Target | None,
+        target: RequestTarget | None,
         headers: Mapping[str, str],
         body: bytes | None = None,
         deadline: float | None = None,

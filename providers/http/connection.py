@@ -7,7 +7,7 @@ from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from providers.http.exchange import NO_ANSWER, TIMED_OUT, Answer
+from providers.http.exchange import NO_ANSWER, TIMED_OUT, Response
 from schemas.outcomes import Unknown
 
 # A server may answer before it has read a larger one, and TLS hides how much is still unsent.
@@ -22,17 +22,17 @@ class Connection(asyncio.Protocol):
     def __init__(self, *, tunnel: bool = False) -> None:
         self._loop = asyncio.get_running_loop()
         self._tunnel = tunnel  # The answer to CONNECT ends with its headers.
-        self._waiter: asyncio.Future[Answer | Unknown] | None = None
+        self._waiter: asyncio.Future[Response | Unknown] | None = None
         self._room = 0
         self._deadline = self._timer_at = inf
         self._small_request = True
         self._headers: dict[bytes, bytes] = {}
         self._chunks: list[bytes] = []
-        self._answer: Answer | None = None
+        self._answer: Response | None = None
         self._complete = False
         self._keep_alive = False
 
-    def ask(self, request: bytes, seconds: float, room: int) -> asyncio.Future[Answer | Unknown]:
+    def ask(self, request: bytes, seconds: float, room: int) -> asyncio.Future[Response | Unknown]:
         """Write a request, and read at most `room` bytes. If you stop waiting, `abort`."""
         self._waiter = waiter = self._loop.create_future()
         self._room = room
@@ -91,7 +91,7 @@ class Connection(asyncio.Protocol):
         if (status := self._parser.get_status_code()) < 200:
             self._headers = {}
             return
-        self._answer = Answer(status, self._headers)
+        self._answer = Response(status, self._headers)
         self._complete = self._tunnel
 
     def on_body(self, chunk: bytes) -> None:
@@ -118,7 +118,7 @@ class Connection(asyncio.Protocol):
         else:
             self._timer_at = inf
 
-    def _finish(self, answer: Answer) -> None:
+    def _finish(self, answer: Response) -> None:
         self._settle(answer)
         if self._tunnel or (self._keep_alive and self._small_request):
             self._deadline = inf
@@ -127,7 +127,7 @@ class Connection(asyncio.Protocol):
         else:
             self.transport.abort()
 
-    def _settle(self, result: Answer | Unknown) -> None:
+    def _settle(self, result: Response | Unknown) -> None:
         waiter, self._waiter = self._waiter, None
         self._answer, self._headers = None, {}
         self._chunks.clear()

@@ -10,8 +10,8 @@ from urllib.request import getproxies, proxy_bypass
 from providers.common.networks import is_loopback
 from providers.common.tls import client_context
 from providers.http.connection import Connection
-from providers.http.exchange import Answer, HttpSettings
-from providers.http.urls import Origin, locate
+from providers.http.exchange import HttpSettings, Response
+from providers.http.urls import UrlOrigin, locate
 from schemas.outcomes import Failed, Fault
 
 ProtocolT = TypeVar("ProtocolT", bound=asyncio.Protocol)
@@ -34,7 +34,7 @@ class Dialler:
         self._alpn = alpn
 
     async def dial(
-        self, new: Callable[[], ProtocolT], origin: Origin, address: str | None, seconds: float
+        self, new: Callable[[], ProtocolT], origin: UrlOrigin, address: str | None, seconds: float
     ) -> ProtocolT | Failed:
         """With an `address`, neither DNS nor a proxy is asked: their answer could differ."""
         try:
@@ -54,7 +54,7 @@ class Dialler:
             return Failed(Fault.PROVIDER, "proxy_failed", str(error))
 
     async def _connect(
-        self, new: Callable[[], ProtocolT], origin: Origin, address: str, alpn: str
+        self, new: Callable[[], ProtocolT], origin: UrlOrigin, address: str, alpn: str
     ) -> ProtocolT:
         _, protocol = await asyncio.get_running_loop().create_connection(
             new,
@@ -65,7 +65,7 @@ class Dialler:
         )
         return protocol
 
-    async def _tunnel(self, new: Callable[[], ProtocolT], origin: Origin, url: str) -> ProtocolT:
+    async def _tunnel(self, new: Callable[[], ProtocolT], origin: UrlOrigin, url: str) -> ProtocolT:
         if (proxy := locate(url if "://" in url else f"http://{url}")) is None:
             raise _NoTunnel("HTTPS_PROXY is not an http or https URL")
         host = f"[{origin.host}]" if ":" in origin.host else origin.host
@@ -77,7 +77,7 @@ class Dialler:
         )
         try:
             answer = await tunnel.ask(f"{head}\r\n".encode(), self._seconds, _LARGEST_PROXY_ANSWER)
-            if not isinstance(answer, Answer) or (answer.ok and tunnel.transport.is_closing()):
+            if not isinstance(answer, Response) or (answer.ok and tunnel.transport.is_closing()):
                 raise _NoTunnel("the proxy opened no tunnel")
             if not answer.ok:
                 raise _NoTunnel(f"the proxy answered HTTP {answer.status}")
@@ -110,7 +110,7 @@ class _Handover(asyncio.Protocol):
         self.early += data
 
 
-def _proxy_for(origin: Origin) -> str | None:
+def _proxy_for(origin: UrlOrigin) -> str | None:
     if not origin.tls or is_loopback(origin.host):
         return None
     url = getproxies().get("https")

@@ -46,7 +46,7 @@ class HttpSettings(ProviderSettings):
         return min(self.call_seconds / 3, _LONGEST_CONNECT_SECONDS)
 
 
-class Answer:
+class Response:
     """A response. Its body is empty if it was cut off, too large or too slow."""
 
     __slots__ = ("_headers", "body", "ok", "status")
@@ -68,7 +68,7 @@ class Answer:
 
 
 # `Failed` means that nothing was written.
-Result = Answer | Failed | Unknown
+Result = Response | Failed | Unknown
 TIMED_OUT = Unknown("timeout", "the request was written and no answer came in time")
 NO_ANSWER = Unknown("no_answer", "the connection broke after the request was written")
 UNREADABLE = Unknown("unreadable_answer", "the answer did not say whether the message was taken")

@@ -10,7 +10,7 @@ from providers.http.client import INVALID_HEADER, INVALID_URL, header_lines
 from providers.http.dialling import CONNECT_FAILED, Dialler
 from providers.http.exchange import HttpSettings, Result
 from providers.http.http2_connection import Headers, Http2Connection
-from providers.http.urls import Origin, Target
+from providers.http.urls import RequestTarget, UrlOrigin
 from schemas.outcomes import Failed, Fault
 
 # Apple wants connections kept, and a NAT may forget a quiet one without telling either end.
@@ -27,7 +27,9 @@ class Http2Client:
         self._connection: Http2Connection | None = None
         self._dialling: asyncio.Task[Http2Connection | Failed] | None = None
 
-    async def post(self, target: Target | None, headers: Mapping[str, str], body: bytes) -> Result:
+    async def post(
+        self, target: RequestTarget | None, headers: Mapping[str, str], body: bytes
+    ) -> Result:
         if target is None:
             return INVALID_URL
         if header_lines(headers) is None:
@@ -57,7 +59,7 @@ class Http2Client:
         if self._connection:
             self._connection.retire()
 
-    async def _with_room(self, origin: Origin, size: int) -> Http2Connection | Failed:
+    async def _with_room(self, origin: UrlOrigin, size: int) -> Http2Connection | Failed:
         connection = self._connection
         if connection is None or connection.retired:
             # Calls share one attempt, which outlives any of them that is cancelled.
@@ -73,14 +75,14 @@ class Http2Client:
             await connection.changed.wait()
         return CONNECT_FAILED
 
-    async def _dial(self, origin: Origin) -> Http2Connection | Failed:
+    async def _dial(self, origin: UrlOrigin) -> Http2Connection | Failed:
         dialled = await self._dialler.dial(Http2Connection, origin, None, self._call_seconds)
         if not isinstance(dialled, Failed):
             self._connection = dialled
         return dialled
 
 
-def _fields(target: Target, headers: Mapping[str, str]) -> Headers:
+def _fields(target: RequestTarget, headers: Mapping[str, str]) -> Headers:
     fields = {
         ":method": "POST",
         ":scheme": "https" if target.origin.tls else "http",

@@ -13,7 +13,7 @@ from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
 from hpack import Encoder
 
-from providers.http.exchange import NO_ANSWER, TIMED_OUT, Answer, Result
+from providers.http.exchange import NO_ANSWER, TIMED_OUT, Response, Result
 from schemas.outcomes import Failed, Fault
 
 Headers = list[tuple[bytes, bytes]]
@@ -35,7 +35,7 @@ class _PlainEncoder(Encoder):
 class _Call:
     waiter: asyncio.Future[Result]
     timer: asyncio.TimerHandle
-    answer: Answer | None = None
+    answer: Response | None = None
     body: bytes = b""
 
 
@@ -114,7 +114,7 @@ class Http2Connection(asyncio.Protocol):
                 headers = dict(event.headers)
                 status = headers.get(b":status", b"")
                 if len(status) == 3 and status.isdigit():
-                    self._calls[stream].answer = Answer(int(status), headers)
+                    self._calls[stream].answer = Response(int(status), headers)
             case events.DataReceived(stream_id=stream):
                 self._h2.acknowledge_received_data(event.flow_controlled_length, stream)
                 if call := self._calls.get(stream):

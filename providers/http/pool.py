@@ -5,16 +5,16 @@ from collections import OrderedDict
 from time import monotonic
 
 from providers.http.connection import Connection
-from providers.http.urls import Origin
+from providers.http.urls import UrlOrigin
 
 # Many servers drop an idle connection after 5 s. A request that crossed that would be in doubt.
 IDLE_SECONDS = 4.0
 _SWEEPS_PER_IDLE_TIME = 8
 
-Route = tuple[Origin, str | None]  # With the address that the connection is pinned to, if any.
+Route = tuple[UrlOrigin, str | None]  # With the address that the connection is pinned to, if any.
 
 
-class IdleConnections:
+class HttpPool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._by_route: dict[Route, list[Connection]] = {}

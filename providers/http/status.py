@@ -9,7 +9,7 @@ from typing import Any
 
 from providers.base import LookUpFailed
 from providers.common import untrusted
-from providers.http.exchange import Answer, Result
+from providers.http.exchange import Response, Result
 from schemas.outcomes import Failed, Fault, Throttled, Unknown
 
 DEFAULT_WAIT = timedelta(seconds=5)
@@ -39,13 +39,13 @@ def retry_after(header: str | None) -> timedelta:
         return DEFAULT_WAIT
 
 
-def summary(answer: Answer, *details: str | None) -> str:
+def summary(answer: Response, *details: str | None) -> str:
     """What we keep of an answer: its status and the fields that the adapter picked."""
     return " ".join([f"HTTP {answer.status}", *filter(None, details)])
 
 
 def refusal(
-    answer: Answer,
+    answer: Response,
     faults: Mapping[int, Fault],
     *,
     code: str | None = None,
@@ -76,11 +76,11 @@ def refusal(
 
 
 def is_missing(answer: Result) -> bool:
-    return isinstance(answer, Answer) and answer.status == 404
+    return isinstance(answer, Response) and answer.status == 404
 
 
-def successful(answer: Result) -> Answer:
-    if not isinstance(answer, Answer):
+def successful(answer: Result) -> Response:
+    if not isinstance(answer, Response):
         raise LookUpFailed(answer.message)
     if not answer.ok:
         raise LookUpFailed(f"the provider answered HTTP {answer.status}")

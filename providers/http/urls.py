@@ -14,14 +14,14 @@ _HOST = re.compile(r"\[[0-9a-f:.]+\]|([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _IP_ADDRESS = re.compile(r"[0-9.]+|\[.*")
 
 
-class Origin(NamedTuple):
+class UrlOrigin(NamedTuple):
     tls: bool
     host: str  # An IPv6 address has no brackets.
     port: int
 
 
-class Target(NamedTuple):
-    origin: Origin
+class RequestTarget(NamedTuple):
+    origin: UrlOrigin
     named: bool  # Otherwise the host is an IP address.
     authority: str  # As in the Host header.
     path: str  # With the query, percent-encoded.
@@ -34,7 +34,7 @@ def basic_auth(login: bytes) -> str:
 
 
 @lru_cache(maxsize=4096)
-def locate(text: str) -> Target | None:
+def locate(text: str) -> RequestTarget | None:
     """None unless it is an http or https URL. A WHATWG parser leaves no space or line break."""
     try:
         url = Url(text)
@@ -51,5 +51,5 @@ def locate(text: str) -> Target | None:
     if url.username or url.password:
         login = basic_auth(unquote_to_bytes(f"{url.username or ''}:{url.password or ''}"))
         head += f"authorization: {login}\r\n"
-    origin = Origin(tls, host.strip("[]"), port)
-    return Target(origin, not _IP_ADDRESS.fullmatch(host), authority, path, login, head)
+    origin = UrlOrigin(tls, host.strip("[]"), port)
+    return RequestTarget(origin, not _IP_ADDRESS.fullmatch(host), authority, path, login, head)

@@ -15,7 +15,7 @@ from schemas.config import Kafka
 from schemas.errors import NotifyError
 
 # What a call to an absent or changing cluster raises.
-KAFKA_TROUBLE = (KafkaError, TimeoutError, OSError)
+KAFKA_ERRORS = (KafkaError, TimeoutError, OSError)
 _LEAVING_PATIENCE = 5
 
 
@@ -76,7 +76,7 @@ async def diagnose(kafka: Kafka) -> None:
                 "Check that kafka.tls.ca_file signed the broker's certificate, and that the "
                 "certificate names this host.",
             ) from None
-        except KAFKA_TROUBLE:
+        except KAFKA_ERRORS:
             continue
 
 

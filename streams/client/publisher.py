@@ -7,7 +7,7 @@ from typing import Any, Self
 import structlog
 
 from schemas.config import Kafka
-from streams.client.connection import KAFKA_TROUBLE, abandon
+from streams.client.connection import KAFKA_ERRORS, abandon
 from streams.client.transactions import new_producer, write
 
 log = structlog.get_logger()
@@ -78,7 +78,7 @@ class Publisher:
                     self._producer = new_producer(self._kafka)
                     await self._producer.start()
                 await write(self._producer, records)
-        except KAFKA_TROUBLE as error:
+        except KAFKA_ERRORS as error:
             if not self.failing:
                 log.warning("kafka.publish_failed", error=repr(error))
             self.failing = True

@@ -16,13 +16,21 @@ from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle, content_of
 from agents.handlers import digests
 from agents.handlers.cancels import Cancels
-from agents.tables import NOTES, NOTIFICATIONS
+from agents.tables import AUXILIARY, NOTIFICATIONS
 from delivery import decide
 from delivery.decision import Context
 from delivery.identity import new_reference, notification_id
 from delivery.redaction import redact_receipt
-from schemas.auxiliary import Errand, OpenDigest
-from schemas.commands import Accept, ApplyReceipt, Cancel, ClaimItem, EndCall, Erase, ReportDigest
+from schemas.auxiliary import OpenDigest, PendingCommand
+from schemas.commands import (
+    AcceptRequest,
+    ApplyReceipt,
+    Cancel,
+    ClaimItem,
+    EndCall,
+    Erase,
+    ReportDigest,
+)
 from schemas.outcomes import Failed, Fault, Receipt, ReceiptStatus, Sent
 from schemas.vocabulary import Evidence, Status
 from streams.topics import Topics
@@ -98,16 +106,16 @@ class Desk:
     def run_errands(self, keep=()):
         while due := [
             key
-            for key, note in self[NOTES].items()
-            if isinstance(note, Errand) and not isinstance(note.command, keep)
+            for key, note in self[AUXILIARY].items()
+            if isinstance(note, PendingCommand) and not isinstance(note.command, keep)
         ]:
             for key in due:
-                self.errands.append(self[NOTES].pop(key).command)
+                self.errands.append(self[AUXILIARY].pop(key).command)
                 self.apply(self.errands[-1])
 
     def close_digests(self, keep=()):
         self.run_errands(keep)
-        for key, note in list(self[NOTES].items()):
+        for key, note in list(self[AUXILIARY].items()):
             if isinstance(note, OpenDigest):
                 digests._close(self, key, note, self.context)
         self.run_errands(keep)
@@ -171,7 +179,7 @@ def test_a_new_owner_learns_of_the_cap_before_it_gives_up_a_step():
     desk.submit("k", fallback=[{"channel": "sms", "to": "+14155550123", "after": "1h"}])
     desk.now += HOUR
     due = [[desk.row("k").id]]
-    rows, empty = desk[NOTIFICATIONS], (desk[NOTES], desk[timers.CONSENT])
+    rows, empty = desk[NOTIFICATIONS], (desk[AUXILIARY], desk[timers.CONSENT])
     rows.take = lambda *_: due.pop() if due else []
     for table in empty:
         table.take = lambda *_: []
@@ -230,7 +238,7 @@ def test_a_cancel_that_was_too_late_for_one_digest_keeps_the_item_from_the_next(
 
 def test_an_erasure_reaches_a_digest_that_is_still_being_assembled():
     desk = three_items()
-    desk.close_digests(keep=Accept)
+    desk.close_digests(keep=AcceptRequest)
     item = desk.row("private")
 
     desk.erase(item.id)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from delivery.admission import admit
 from schemas.avro_reading import WriterSchema
 from schemas.avro_versions import released
-from schemas.commands import Accept, decode_command, encode_command
+from schemas.commands import AcceptRequest, decode_command, encode_command
 from schemas.config import RequestTopic
 from schemas.errors import BadInput
 from schemas.vocabulary import Origin
@@ -69,7 +69,7 @@ def test_every_released_schema_is_read_under_both_fingerprints(schema):
 def test_nested_records_mean_what_they_do_in_json(fields):
     text = json.dumps(GOOD | fields, default=lambda content: b64encode(content).decode())
 
-    assert isinstance(written(fields), Accept)
+    assert isinstance(written(fields), AcceptRequest)
     assert written(fields) == admitted(text.encode(), POLICY)
 
 

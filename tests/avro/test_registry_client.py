@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 import trustme
 
-from agents.registry.client import RegistryClient, Unavailable
+from agents.registry.client import RegistryClient, RegistryUnavailable
 from agents.registry.writer_schemas import WriterSchemas
 from schemas.config import SchemaRegistry
 from schemas.errors import NotifyError
@@ -30,7 +30,7 @@ async def test_it_logs_in_over_tls_and_trusts_only_what_it_is_told_to(tmp_path):
         for change, cause in (({"password": "no"}, "401"), ({"ca_file": None}, "tls_failed")):
             with (
                 client_of(registry, **good | change) as client,
-                pytest.raises(Unavailable, match=cause),
+                pytest.raises(RegistryUnavailable, match=cause),
             ):
                 await client.fetch(1)
 
@@ -40,7 +40,7 @@ async def test_only_the_registrys_own_word_says_that_an_id_does_not_exist(regist
     with client_of(registry) as client:
         assert await client.fetch(1) is None
     registry.trouble = trouble
-    with client_of(registry, timeout="300ms") as client, pytest.raises(Unavailable):
+    with client_of(registry, timeout="300ms") as client, pytest.raises(RegistryUnavailable):
         await client.fetch(1)
 
 

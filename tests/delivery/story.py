@@ -18,7 +18,7 @@ from delivery.routing import candidates, route_for
 from delivery.schedule import LINE, POLL, next_steps
 from schemas.commands import ApplyReceipt
 from schemas.config import RequestTopic
-from schemas.consent import Recipient, Suppression
+from schemas.consent import RecipientRow, SuppressionEntry
 from schemas.events import Corrected, Finished
 from schemas.outcomes import Capabilities, Receipt, ReceiptStatus
 from schemas.vocabulary import Evidence, Origin, SuppressionReason
@@ -141,8 +141,8 @@ class Story:
         self.apply(decide.apply_receipt, replace(command, **changes))
 
     def suppress(self, scope=None, expires_at=None):
-        entry = Suppression(SuppressionReason.OPT_OUT, scope, "test", self.now, expires_at)
-        self.consent.recipients[self.state.request.recipient] = Recipient("acme", "", (entry,))
+        entry = SuppressionEntry(SuppressionReason.OPT_OUT, scope, "test", self.now, expires_at)
+        self.consent.recipients[self.state.request.recipient] = RecipientRow("acme", "", (entry,))
 
     def wait(self):
         """Move to the next timer and fire it. Returns how long that took."""

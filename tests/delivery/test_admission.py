@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from delivery.redaction import MARK, MAX_RESPONSE_BYTES, redact
 from delivery.routing import route_for
-from schemas.commands import Accept, Reject, decode_command, encode_command
+from schemas.commands import AcceptRequest, Reject, decode_command, encode_command
 from schemas.config import RequestTopic
 from schemas.content import Content
 from schemas.vocabulary import Channel
@@ -142,7 +142,7 @@ FIELDS = st.sampled_from([*GOOD, "from", "data", "metadata", "send_at", "timezon
 def test_any_record_becomes_a_command_that_can_be_forwarded(value):
     command = admitted(value, POLICY)
 
-    assert isinstance(command, Accept | Reject)
+    assert isinstance(command, AcceptRequest | Reject)
     assert decode_command(encode_command(command)) == command
 
 

@@ -6,7 +6,7 @@ import pytest
 from delivery import consent, decide
 from delivery.local_time import next_midnight
 from schemas.commands import Suppress, Unsuppress
-from schemas.consent import CancelRule, Recipient, Suppression, Switch
+from schemas.consent import CancelRule, RecipientRow, SuppressionEntry, Switch
 from schemas.outcomes import Failed, Fault, Sent
 from schemas.vocabulary import Channel, SuppressionReason
 from tests.delivery.story import DAY, HOUR, MINUTE, NOON, SECOND, Story, policy_with
@@ -192,7 +192,7 @@ def test_a_suppression_never_shortens_another(longest):
 )
 def test_a_preference_binds_unless_its_category_is_declared_mandatory(categories, sent):
     story = Story(policy_with(tenant={"categories": categories}), category="news")
-    entry = Suppression(SuppressionReason.PREFERENCE, None, "test", NOON, category="news")
-    story.consent.recipients[story.state.request.recipient] = Recipient("acme", "", (entry,))
+    entry = SuppressionEntry(SuppressionReason.PREFERENCE, None, "test", NOON, category="news")
+    story.consent.recipients[story.state.request.recipient] = RecipientRow("acme", "", (entry,))
 
     assert bool(story.start()) is sent

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import inspect
 
 from delivery.state import Notification
-from schemas.auxiliary import Note
+from schemas.auxiliary import AuxiliaryRow
 from schemas.commands import Command
 from schemas.consent import ConsentRow
 from schemas.content import Content
@@ -23,7 +23,7 @@ FORMS = {
     "notifications": Notification,
     "outbox": Content,
     "consent": ConsentRow,
-    "notes": Note,
+    "notes": AuxiliaryRow,
 }
 _PLAIN = {
     inspect.NoneType: None,

@@ -8,7 +8,7 @@ from notify.testing import CALLBACK_URL, Refuse
 from schemas.outcomes import ConsentSignal, Sent
 from schemas.vocabulary import Channel, SuppressionReason
 from tests.delivery.story import NOON, Story
-from tests.delivery.test_cascades import POLICY, cascade
+from tests.delivery.test_fallback_chains import POLICY, cascade
 from tests.providers.rigs import RIGS
 
 

@@ -7,7 +7,7 @@ from delivery.redrive import redrive_refusal
 from notify.testing import CALLBACK_URL, SignedCallback
 from notify.testing.rig import BODY
 from providers.base import BadCallback
-from tests.delivery.test_cascades import cascade
+from tests.delivery.test_fallback_chains import cascade
 from tests.providers.rigs import PHONE
 
 TYPE = "vonage"

@@ -6,7 +6,7 @@ import uuid
 import pytest
 import redis
 
-from delivery.limits import Bucket, Carrier, send_limits
+from delivery.limits import ProviderLimits, TokenBucket, send_limits
 from rate_limits.limiter import STORE, Limiter
 from rate_limits.token_store import BY_CAP, BY_UNSEEDED_CAPS, Ask, Cap, MemoryStore, RedisStore
 from schemas.units import Rate
@@ -29,7 +29,7 @@ async def counts(store, *asks):
 
 
 async def test_a_denial_by_one_bucket_consumes_no_other(store):
-    platform, tenant = Bucket("platform", SLOW, 10), Bucket("tenant", SLOW, 3)
+    platform, tenant = TokenBucket("platform", SLOW, 10), TokenBucket("tenant", SLOW, 3)
 
     first, second, third = await store.take(
         [Ask((platform, tenant), 5)] * 2 + [Ask((platform,), 10)]
@@ -40,7 +40,7 @@ async def test_a_denial_by_one_bucket_consumes_no_other(store):
 
 
 async def test_any_number_may_ask_at_once(store):
-    ask = Ask((Bucket("shared", SLOW, 250),), 1)
+    ask = Ask((TokenBucket("shared", SLOW, 250),), 1)
 
     granted = await asyncio.gather(*(counts(store, ask) for _ in range(300)))
 
@@ -48,7 +48,7 @@ async def test_any_number_may_ask_at_once(store):
 
 
 async def test_a_reserve_is_left_for_others_and_refilled_before_bulk_takes_more(store):
-    urgent = Bucket("shared", SLOW, 5)
+    urgent = TokenBucket("shared", SLOW, 5)
     bulk = urgent._replace(reserve=2)
 
     grants = await store.take([Ask((bulk,), 9), Ask((urgent,), 9), Ask((bulk,), 1)])
@@ -58,7 +58,7 @@ async def test_a_reserve_is_left_for_others_and_refilled_before_bulk_takes_more(
 
 
 async def test_a_bucket_refills_up_to_its_capacity(store):
-    ask = Ask((Bucket("fast", 100, 4),), 50)
+    ask = Ask((TokenBucket("fast", 100, 4),), 50)
     assert await counts(store, ask) == [4]
 
     async def refilled():
@@ -83,7 +83,7 @@ async def test_a_cap_is_shared_by_partitions_and_refused_until_all_have_reported
 
 
 async def test_a_lease_comes_only_from_plenty(store):
-    bucket = (Bucket("b", SLOW, 21),)
+    bucket = (TokenBucket("b", SLOW, 21),)
 
     assert await counts(store, Ask(bucket, 1, spare=50), Ask(bucket, 9, spare=50)) == [11, 9]
 
@@ -107,7 +107,7 @@ async def test_a_store_error_denies_for_thirty_seconds_but_only_what_is_limited(
     limiter = Limiter(RedisStore(stack.endpoints.redis, "x", 1))
     stack.servers["redis"].stop()
 
-    grants = await limiter.take([Ask((Bucket("b", 100, 10),), 1), Ask((), 7)])
+    grants = await limiter.take([Ask((TokenBucket("b", 100, 10),), 1), Ask((), 7)])
 
     assert [grant.count for grant in grants] == [0, 7]
     assert limiter.denied_for(STORE, limiter.denials[STORE] - 30) == pytest.approx(30)
@@ -117,7 +117,7 @@ async def test_a_store_error_denies_for_thirty_seconds_but_only_what_is_limited(
 async def test_a_tiered_limiter_serves_from_its_lease_without_the_store(stack, monkeypatch):
     monkeypatch.setattr("rate_limits.limiter.LEASE_SECONDS", 1000)
     limiter = Limiter(RedisStore(stack.endpoints.redis, uuid.uuid4().hex, 1), leasing=True)
-    ask = Ask((Bucket("b", 1, 11),), 1)
+    ask = Ask((TokenBucket("b", 1, 11),), 1)
     await limiter.take([ask])
     stack.servers["redis"].stop()
 
@@ -135,11 +135,11 @@ async def test_a_tiered_limiter_serves_from_its_lease_without_the_store(stack, m
     ],
 )
 def test_a_providers_scope_says_who_shares_its_bucket(scope, shared_with):
-    carrier = Carrier("acme", "text", "twilio", "+1", [Rate(limit="1/s", scope=scope)])
+    provider = ProviderLimits("acme", "text", "twilio", "+1", [Rate(limit="1/s", scope=scope)])
     policy = policy_with()
 
     def keys(**changes):
-        return send_limits(policy, carrier._replace(**changes))
+        return send_limits(policy, provider._replace(**changes))
 
     assert {
         name for name in ("tenant", "name", "sender") if keys(**{name: "x"}) == keys()

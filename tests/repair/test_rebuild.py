@@ -6,12 +6,12 @@ from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
 from delivery.identity import notification_id
-from notify.client.operations import Entry
+from notify.client.operations import SuppressionRequest
 from notify.repair.erase import erase_notifications
 from projections.batch import TARGETS
 from projections.pruning import Pruner
 from projections.rebuild import Rebuild
-from projections.shadow import Difference
+from projections.shadow import TableDifference
 from schemas.errors import NotifyError
 from schemas.vocabulary import SuppressionReason
 from streams.admin import admin_client
@@ -42,7 +42,7 @@ async def test_a_rebuild_restores_the_original_whatever_was_done_to_it(deploymen
     service = await deployment.start()
     tools = await operator()
     ada = tools.operations.recipient("acme", None, "no@example.com")
-    await tools.operations.suppress([Entry(ada, SuppressionReason.MANUAL, None)])
+    await tools.operations.suppress([SuppressionRequest(ada, SuppressionReason.MANUAL, None)])
     await deployment.sql("CREATE VIEW mine AS SELECT id, status FROM delivery")
     await deployment.produce(
         *(request(n) for n in range(50)),
@@ -84,9 +84,9 @@ async def test_a_rebuild_restores_the_original_whatever_was_done_to_it(deploymen
     assert await contents(deployment) == damaged
 
     assert (await rebuild(tools)).tables == {
-        "delivery": Difference(removed=0, corrected=1, added=1),
-        "outbox": Difference(removed=1, corrected=0, added=0),
-        "suppression": Difference(removed=0, corrected=0, added=1),
+        "delivery": TableDifference(removed=0, corrected=1, added=1),
+        "outbox": TableDifference(removed=1, corrected=0, added=0),
+        "suppression": TableDifference(removed=0, corrected=0, added=1),
     }
     assert await contents(deployment) == original
 

@@ -11,7 +11,7 @@ from configuration.file import load_config
 from configuration.setup import build_setup
 from delivery.identity import notification_id
 from notify.auth.tokens import mint
-from notify.client.operations import Entry
+from notify.client.operations import SuppressionRequest
 from notify.repair import reports
 from notify.repair.erase import erase_notifications, erase_recipient
 from notify.repair.rehearse import rehearse
@@ -169,7 +169,7 @@ async def test_redrive_and_erase_keep_to_their_rights_and_refusals(deployment, o
     assert not deployment.events("redriven")
 
     recipient = tools.operations.recipient("acme", None, FAILS)
-    await tools.operations.suppress([Entry(recipient, SuppressionReason.MANUAL, None)])
+    await tools.operations.suppress([SuppressionRequest(recipient, SuppressionReason.MANUAL, None)])
     await deployment.bind()
     assert "Redrove 1" in await deployment.cli("redrive", id_of("dead"), stdin=b"y\n")
     again = (await deployment.answers(6))["dead"]
@@ -211,7 +211,9 @@ async def test_erasure_reaches_every_copy_and_rehearsal_obeys_it(deployment, ope
     )
     await deployment.answers(8)
     ada = tools.operations.recipient("acme", None, ADA)
-    await tools.operations.suppress([Entry(ada, SuppressionReason.OPT_OUT, Channel.SMS)])
+    await tools.operations.suppress(
+        [SuppressionRequest(ada, SuppressionReason.OPT_OUT, Channel.SMS)]
+    )
 
     assert (await erase_recipient(tools.client, tools.databases, ada, "test")).erased == 3
     assert (

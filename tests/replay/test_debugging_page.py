@@ -39,4 +39,4 @@ async def test_every_command_on_the_page_runs(deployment):
     assert json.loads(ranges.splitlines()[-1])["status"] == "delivered"
     assert json.loads(rejected)["idempotency_key"] == "by-hand"
     assert deployment.topic("notify.requests") in group
-    assert "The books balance." in verified
+    assert "No discrepancies." in verified

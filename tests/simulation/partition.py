@@ -5,9 +5,9 @@ from datetime import timedelta
 from agents.core.lifecycle import Lifecycle
 from agents.handlers import digests
 from agents.handlers.acceptance import Acceptance
-from agents.tables import NOTES, NOTIFICATIONS, OUTBOX
-from schemas.auxiliary import Errand, OpenDigest
-from schemas.commands import Accept
+from agents.tables import AUXILIARY, NOTIFICATIONS, OUTBOX
+from schemas.auxiliary import OpenDigest, PendingCommand
+from schemas.commands import AcceptRequest
 from tests.delivery.story import NOON
 
 _CATCH_UP = timedelta(minutes=5)
@@ -26,7 +26,7 @@ class Notes(Rows):
         self._on_errand, self._on_open = on_errand, on_open
 
     def put(self, key, row):
-        if isinstance(row, Errand):
+        if isinstance(row, PendingCommand):
             self._on_errand(row.command)
             return
         if isinstance(row, OpenDigest) and key not in self:
@@ -40,7 +40,7 @@ class Partition(Lifecycle, Acceptance):
     def __init__(self, clock, judge, context, commit):
         self._clock, self._judge, self._context, self._commit = clock, judge, context, commit
         self._tables = {NOTIFICATIONS.name: Rows(), OUTBOX.name: Rows()}
-        self._tables[NOTES.name] = Notes(self.send, self._opened)
+        self._tables[AUXILIARY.name] = Notes(self.send, self._opened)
         self._digests = digests.Digests(None, self)
         self._lifecycle = self
 
@@ -60,7 +60,7 @@ class Partition(Lifecycle, Acceptance):
         raise error
 
     def _arrive(self, command):
-        if isinstance(command, Accept):
+        if isinstance(command, AcceptRequest):
             self.accept(self, command, self._context())
         else:
             self._digests.apply(self, command, self._context())
@@ -69,7 +69,7 @@ class Partition(Lifecycle, Acceptance):
         self._clock.at(closes_at, self._window_ends, key)
 
     def _window_ends(self, key):
-        digest = self[NOTES].get(key)
+        digest = self[AUXILIARY].get(key)
         if digest and digest.closes_at <= self._clock.now:
             digests._close(self, key, digest, self._context())
 

@@ -12,7 +12,7 @@ from delivery.doubt import call_to_poll
 from delivery.identity import new_reference, outbox_id, provider_key
 from schemas import events
 from schemas.commands import ApplyReceipt, JoinDigest
-from schemas.consent import CancelRule, Pause
+from schemas.consent import CancelRule, PauseRow
 from schemas.outcomes import NotSent
 from schemas.vocabulary import Evidence, Wait
 from tests.delivery.story import TIMEOUT
@@ -26,7 +26,7 @@ class ConsentTable(dict):
         return self.get(key)
 
     def switches(self):
-        return [row.switch for row in self.values() if isinstance(row, Pause)]
+        return [row.switch for row in self.values() if isinstance(row, PauseRow)]
 
     def cancel_rules(self, tenant):
         return [r for r in self.values() if isinstance(r, CancelRule) and r.tenant == tenant]

@@ -15,7 +15,7 @@ from aiokafka.admin import RecordsToDelete
 
 from configuration.file import load_config
 from streams.admin import admin_client
-from streams.client.connection import KAFKA_TROUBLE
+from streams.client.connection import KAFKA_ERRORS
 from streams.client.transactions import Transactor
 from streams.topics import MAX_RECORD_BYTES
 from tests.harness import Process, Watcher, eventually
@@ -245,7 +245,7 @@ async def test_a_transaction_with_a_refused_record_is_not_committed(counters, de
     first, second = Transactor(kafka, topic), Transactor(kafka, topic)
     await first.start()
 
-    with pytest.raises(KAFKA_TROUBLE):
+    with pytest.raises(KAFKA_ERRORS):
         await first.commit({(topic, 0): good, (topic, 1): too_large})
 
     await first.close()

@@ -47,14 +47,14 @@ def answered(digest_seq=4):
 def check(log, sealed=None, later=(), horizon=None):
     report = Report()
     with scratch(inputs.SCHEMA + groups.SCHEMA) as database:
-        books = groups.Groups(database)
-        accounts = inputs.Inputs(policy_with().config, database, report, books)
+        spanning = groups.Groups(database)
+        accounts = inputs.Inputs(policy_with().config, database, report, spanning)
         accounts.account(map(inputs.origin_of, log))
         if sealed:
-            books.note_list(sealed)
-        books.note_events(log, judged=True)
-        books.note_events(later, judged=False)
-        books.conclude(report, horizon)
+            spanning.note_list(sealed)
+        spanning.note_events(log, judged=True)
+        spanning.note_events(later, judged=False)
+        spanning.conclude(report, horizon)
     return report
 
 

@@ -17,7 +17,7 @@ from notify.cli.dev.mailbox import smtp_server
 from notify.cli.dev.site import free_port, running_service, write_config
 from notify.client.client import Client
 from notify.client.migration import migrate_all
-from notify.client.operations import Entry, Operations
+from notify.client.operations import Operations, SuppressionRequest
 from notify.client.tailing import follow
 from notify.stack import Endpoints
 from projections.database import Databases
@@ -94,7 +94,7 @@ async def _publish(setup: Setup) -> None:
     async with Client(setup) as client:
         operations = Operations(client, "demo")
         gone = operations.recipient(TENANT, None, "gone@example.com")
-        await operations.suppress([Entry(gone, SuppressionReason.OPT_OUT, None)])
+        await operations.suppress([SuppressionRequest(gone, SuppressionReason.OPT_OUT, None)])
         await asyncio.sleep(2)  # A suppression binds every worker within this long.
         click.echo(f"Publishing {len(SCENES) + 1} requests to {setup.topics.requests}", err=True)
         for index, scene in enumerate([*SCENES, _REPEATED]):

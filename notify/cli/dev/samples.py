@@ -16,7 +16,7 @@ from configuration.file import load_config
 from configuration.setup import Setup
 from notify.client.client import Client
 from notify.client.lists import member_of_json, submit_list
-from notify.client.operations import CancelFilter, Entry, Operations
+from notify.client.operations import CancelFilter, Operations, SuppressionRequest
 from notify.http.console.captures import SAMPLE_MARK
 from projections.database import Databases
 from projections.queries import pauses
@@ -70,7 +70,7 @@ async def trickle(setup: Setup, path: Path) -> None:
 async def _send(client: Client, operations: Operations, number: int) -> None:
     if number == 0:
         gone = operations.recipient(TENANT, None, _GONE)
-        await operations.suppress([Entry(gone, SuppressionReason.OPT_OUT, None)])
+        await operations.suppress([SuppressionRequest(gone, SuppressionReason.OPT_OUT, None)])
     # Held samples could outlast the sandbox.
     if await pauses(Databases(client.setup.config).of(TENANT)):
         return

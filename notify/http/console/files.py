@@ -8,8 +8,8 @@ from importlib.resources import files
 from aiohttp import web
 
 from notify.auth.access import Right
-from notify.http.problems import Problem
-from notify.http.request import Call
+from notify.http.problems import HttpProblem
+from notify.http.request import ApiRequest
 from notify.http.route import Routes
 
 routes = Routes()
@@ -23,13 +23,13 @@ _CONSOLE_POLICY = (
 
 
 @routes.add("GET", "/console", Right.PUBLIC, None, answers={200: {"text/html": None}})
-async def console(call: Call) -> web.Response:
+async def console(call: ApiRequest) -> web.Response:
     """The web console."""
     return _response("index.html")
 
 
 @routes.add("GET", "/console/", Right.PUBLIC, None, answers={308: {}, 200: {"text/html": None}})
-async def console_with_a_slash(call: Call) -> web.Response:
+async def console_with_a_slash(call: ApiRequest) -> web.Response:
     """Leads to the web console."""
     return web.Response(status=308, headers={"Location": "../console"})
 
@@ -37,11 +37,11 @@ async def console_with_a_slash(call: Call) -> web.Response:
 @routes.add(
     "GET", "/console/{name}", Right.PUBLIC, None, answers={200: dict.fromkeys(_TYPES.values())}
 )
-async def console_file(call: Call) -> web.Response:
+async def console_file(call: ApiRequest) -> web.Response:
     """One of the web console's files."""
     name = call.request.match_info["name"]
     if name not in _files():
-        raise Problem(404, "not_found", "The console has no such file.")
+        raise HttpProblem(404, "not_found", "The console has no such file.")
     return _response(name)
 
 

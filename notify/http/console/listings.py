@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from notify.auth.access import Right
 from notify.http.console.captures import Captured, capture_files, newest_captures
 from notify.http.cursors import page_of, read_cursor
-from notify.http.request import Call
+from notify.http.request import ApiRequest
 from notify.http.route import Routes
 from projections.dashboard import ListPosition, RejectionPosition, recent_lists, rejections
 from schemas.api import Input, Paging
@@ -33,7 +33,7 @@ class RejectionPage(BaseModel):
     next: str | None
 
 
-class SealedList(BaseModel):
+class ListSummary(BaseModel):
     id: str
     key: str
     members: int
@@ -41,7 +41,7 @@ class SealedList(BaseModel):
 
 
 class ListPage(BaseModel):
-    items: list[SealedList]
+    items: list[ListSummary]
     next: str | None
 
 
@@ -56,19 +56,19 @@ class Captures(BaseModel):
 
 
 @routes.add("GET", "/v2/console/rejections", Right.VIEW, RateClass.READ)
-async def list_rejections(call: Call, query: Paging) -> RejectionPage:
+async def list_rejections(call: ApiRequest, query: Paging) -> RejectionPage:
     """The tenant's records that were turned away, newest first."""
     return await _rejections(call, call.tenant, query)
 
 
 @routes.add("GET", "/v2/admin/console/rejections", Right.ADMINISTER, RateClass.ADMIN)
-async def list_all_rejections(call: Call, query: Paging) -> RejectionPage:
+async def list_all_rejections(call: ApiRequest, query: Paging) -> RejectionPage:
     """The default database's rejections, which include those that name no known tenant."""
     return await _rejections(call, None, query)
 
 
 @routes.add("GET", "/v2/console/lists", Right.VIEW, RateClass.READ)
-async def list_lists(call: Call, query: Paging) -> ListPage:
+async def list_lists(call: ApiRequest, query: Paging) -> ListPage:
     """The tenant's lists, newest first."""
     after = read_cursor(query.cursor, ListPosition)
     rows = await recent_lists(call.database, call.tenant, after, query.limit + 1)
@@ -77,7 +77,7 @@ async def list_lists(call: Call, query: Paging) -> ListPage:
 
 # Not for viewers: a capture does not say its category, so a sensitive one cannot be held back.
 @routes.add("GET", "/v2/console/captures", Right.MANAGE, RateClass.READ)
-async def list_captures(call: Call, query: CaptureQuery) -> Captures:
+async def list_captures(call: ApiRequest, query: CaptureQuery) -> Captures:
     """What the tenant's sandbox has captured on this machine, newest first."""
     paths = capture_files(call.setup, call.tenant)
     items = await asyncio.to_thread(
@@ -86,7 +86,7 @@ async def list_captures(call: Call, query: CaptureQuery) -> Captures:
     return Captures(capturing=bool(paths), items=items)
 
 
-async def _rejections(call: Call, tenant: str | None, query: Paging) -> RejectionPage:
+async def _rejections(call: ApiRequest, tenant: str | None, query: Paging) -> RejectionPage:
     after = read_cursor(query.cursor, RejectionPosition)
     rows = await rejections(call.api.databases.of(tenant), tenant, after, query.limit + 1)
     return RejectionPage.model_validate(page_of(rows, query.limit, RejectionPosition._fields))

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from notify.auth.access import Right
-from notify.http.request import Call
+from notify.http.request import ApiRequest
 from notify.http.route import Routes
 from notify.monitoring.status import all_checks
 from projections.dashboard import Traffic, provider_results, traffic
@@ -51,7 +51,7 @@ class Providers(BaseModel):
 
 
 @routes.add("GET", "/v2/console/me", Right.VIEW, RateClass.READ)
-async def describe_bearer(call: Call) -> Bearer:
+async def describe_bearer(call: ApiRequest) -> Bearer:
     """What the credential may do, and for which tenants."""
     actor, tenant, rights = call.principal
     tenants = [tenant] if tenant else list(call.setup.config.tenants)
@@ -59,13 +59,13 @@ async def describe_bearer(call: Call) -> Bearer:
 
 
 @routes.add("GET", "/v2/console/traffic", Right.VIEW, RateClass.READ)
-async def show_traffic(call: Call, query: RangeQuery) -> Traffic:
+async def show_traffic(call: ApiRequest, query: RangeQuery) -> Traffic:
     """Counts and latency over a range, by the time of acceptance."""
     return await traffic(call.database, call.tenant, _SPANS[query.range], datetime.now(UTC))
 
 
 @routes.add("GET", "/v2/console/providers", Right.VIEW, RateClass.READ)
-async def show_providers(call: Call, query: RangeQuery) -> Providers:
+async def show_providers(call: ApiRequest, query: RangeQuery) -> Providers:
     """Each provider's breaker, and its results among the newest deliveries of a range."""
     tenant, setup = call.tenant, call.setup
     results = await provider_results(call.database, tenant, datetime.now(UTC) - _SPANS[query.range])
@@ -87,7 +87,7 @@ async def show_providers(call: Call, query: RangeQuery) -> Providers:
     return Providers(items=items)
 
 
-def _breaker(call: Call, provider: str) -> Literal["closed", "open", "unknown"]:
+def _breaker(call: ApiRequest, provider: str) -> Literal["closed", "open", "unknown"]:
     checks = all_checks(call.api.processes)
     subjects = {name.partition("/")[2] for name in checks}
     if f"breaker:{call.tenant}/{provider}" in subjects:

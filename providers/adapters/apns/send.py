@@ -14,7 +14,7 @@ from providers.common import untrusted
 from providers.common.private_keys import private_key
 from providers.common.push import alert
 from providers.http.api import ApiSettings
-from providers.http.exchange import Answer, BaseUrl
+from providers.http.exchange import BaseUrl, Response
 from providers.http.http2_client import Http2Client
 from providers.http.status import API_FAULTS, refusal, summary
 from providers.http.urls import locate
@@ -86,7 +86,7 @@ class Apns(Provider[ApnsSettings]):
         }
         target = locate(f"{self.settings.base_url}/3/device/{content.to}")
         answer = await self._client.post(target, headers, body)
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, Response):
             return answer
         if answer.ok:
             return Sent(untrusted.token(answer.header("apns-id")), summary(answer))

@@ -12,7 +12,7 @@ from providers.base import Message, Site, per_second
 from providers.common import untrusted
 from providers.common.push import alert
 from providers.http.api import JSON_HEADERS, ApiProvider, ApiSettings
-from providers.http.exchange import Answer, BaseUrl
+from providers.http.exchange import BaseUrl, Response
 from providers.http.forms import as_strings
 from providers.http.status import API_FAULTS, refusal, summary
 from schemas.content import Content
@@ -64,7 +64,7 @@ class Fcm(ApiProvider[FcmSettings]):
         body = msgspec.json.encode({"message": _message(message.content)})
         headers = {**JSON_HEADERS, "authorization": f"Bearer {token}"}
         answer = await self.post(self._path, body, headers, now + self._call_seconds)
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, Response):
             return answer
         if answer.ok:
             return Sent(untrusted.token(answer.fields().get("name")), summary(answer))

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from providers.common import untrusted
 from providers.common.private_keys import private_key
 from providers.http.client import HttpClient
-from providers.http.exchange import Answer
+from providers.http.exchange import Response
 from providers.http.forms import FORM_TYPE, encode_form
 from providers.http.status import summary
 from providers.http.urls import locate
@@ -65,7 +65,7 @@ class AccessTokens:
         body = encode_form({"grant_type": _GRANT, "assertion": assertion})
         headers = {"content-type": FORM_TYPE}
         answer = await self._client.request(locate(self._url), headers, body, deadline)
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, Response):
             # Whatever became of this request, the message itself was never written.
             return Failed(Fault.PROVIDER, answer.code, f"no access token: {answer.message}")
         fields = answer.fields()

@@ -11,7 +11,7 @@ from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, News, most_telling
 from providers.common.signatures import configured
 from providers.http.api import ApiSettings
-from providers.http.exchange import Answer, BaseUrl, Credential
+from providers.http.exchange import BaseUrl, Credential, Response
 from providers.http.forms import encode_multipart
 from providers.http.status import API_FAULTS, listed, looked_up, refusal, summary
 from providers.http.urls import basic_auth
@@ -63,7 +63,7 @@ class Mailgun(EmailApi[MailgunSettings]):
         answer = await self.post(
             f"/v3/{domain}/messages.mime", body, {"content-type": content_type}
         )
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, Response):
             return answer
         if answer.body.startswith(b"Mailgun Magnificent API"):
             return _NOT_THE_API

@@ -8,7 +8,7 @@ from providers.common import untrusted
 from providers.common.events import News
 from providers.common.signatures import configured
 from providers.http.api import ApiProvider, ApiSettings
-from providers.http.exchange import Answer, BaseUrl, Credential, bearer
+from providers.http.exchange import BaseUrl, Credential, Response, bearer
 from providers.http.status import API_FAULTS, refusal, summary
 from schemas.errors import BadInput
 from schemas.outcomes import Callback, Capabilities, Failed, Fault, Outcome, Sent, Unknown
@@ -78,7 +78,7 @@ class Meta(ApiProvider[MetaSettings]):
             "biz_opaque_callback_data": message.reference,
         }
         answer = await self.post_json(f"/{self.settings.phone_number_id}/messages", request)
-        return _outcome(answer) if isinstance(answer, Answer) else answer
+        return _outcome(answer) if isinstance(answer, Response) else answer
 
     async def handshake(self, callback: Callback) -> str | None:
         if callback.method != "GET":
@@ -94,7 +94,7 @@ class Meta(ApiProvider[MetaSettings]):
         return webhooks.parse(callback, self.settings.phone_number_id)
 
 
-def _outcome(answer: Answer) -> Outcome:
+def _outcome(answer: Response) -> Outcome:
     fields = answer.fields()
     if answer.ok:
         taken = untrusted.first_mapping(fields.get("messages"))

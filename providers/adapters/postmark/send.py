@@ -11,7 +11,7 @@ from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, TENANT_TAG, News, most_telling
 from providers.common.signatures import configured, require_match, signed_bytes
 from providers.http.api import ApiSettings
-from providers.http.exchange import Answer, BaseUrl, Credential
+from providers.http.exchange import BaseUrl, Credential, Response
 from providers.http.status import API_FAULTS, listed, looked_up, refusal, summary
 from providers.http.urls import basic_auth
 from providers.mail.api import EmailApi
@@ -66,7 +66,7 @@ class Postmark(EmailApi[PostmarkSettings]):
             "MessageStream": self.settings.message_stream,
         }
         answer = await self.post_json("/email", {name: v for name, v in email.items() if v})
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, Response):
             return answer
         fields = answer.fields()
         code = untrusted.token(fields.get("ErrorCode") or None)
@@ -81,7 +81,7 @@ class Postmark(EmailApi[PostmarkSettings]):
         if message_id is None:
             return None
         answer = await self.get(f"/messages/outbound/{message_id}/details")
-        if isinstance(answer, Answer) and answer.fields().get("ErrorCode") == _NO_SUCH_MESSAGE:
+        if isinstance(answer, Response) and answer.fields().get("ErrorCode") == _NO_SUCH_MESSAGE:
             return None
         found = looked_up(answer)
         word = untrusted.token(found.get("Status")) or "unknown"

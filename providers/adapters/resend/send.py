@@ -11,7 +11,7 @@ from providers.common import untrusted
 from providers.common.events import TENANT_TAG, News, is_ours, most_telling, with_consent
 from providers.common.signatures import WebhookKey, configured, verify_webhook
 from providers.http.api import JSON_HEADERS, ApiSettings
-from providers.http.exchange import Answer, BaseUrl, Credential, bearer
+from providers.http.exchange import BaseUrl, Credential, Response, bearer
 from providers.http.status import API_FAULTS, is_missing, looked_up, refusal, summary
 from providers.mail.api import INCOMPLETE, EmailApi
 from providers.mail.extras import attachments, base64_text, unsubscribe_headers
@@ -96,7 +96,7 @@ class Resend(EmailApi[ResendSettings]):
         body = msgspec.json.encode({name: value for name, value in email.items() if value})
         headers = {**JSON_HEADERS, "idempotency-key": message.idempotency_key}
         answer = await self.post("/emails", body, headers)
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, Response):
             return answer
         if answer.ok:
             return Sent(untrusted.token(answer.fields().get("id")), summary(answer))
@@ -143,7 +143,7 @@ def _attachment(file: Attachment) -> dict[str, str]:
     return {**described, "content": base64_text(file.content), **inline}
 
 
-def _refusal(answer: Answer, sender_fault: Fault) -> Outcome:
+def _refusal(answer: Response, sender_fault: Fault) -> Outcome:
     fields = answer.fields()
     code, text = untrusted.token(fields.get("name")), untrusted.text(fields.get("message"))
     if code and code in _KEY_IN_USE:

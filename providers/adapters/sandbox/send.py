@@ -34,7 +34,7 @@ from schemas.outcomes import (
 from schemas.vocabulary import PHONE_CHANNELS, Channel
 
 
-class Fate(StrEnum):
+class Scenario(StrEnum):
     DELIVER = "deliver"
     FAIL = "fail"
     UNAVAILABLE = "unavailable"
@@ -48,29 +48,29 @@ class Fate(StrEnum):
 
 
 MAGIC_NUMBERS = {
-    "+12025550181": Fate.FAIL,
-    "+12025550182": Fate.UNAVAILABLE,
-    "+12025550183": Fate.FLAKY,
-    "+12025550184": Fate.THROTTLE,
-    "+12025550185": Fate.HANG,
-    "+12025550186": Fate.BOUNCE,
-    "+12025550187": Fate.STOP,
-    "+12025550188": Fate.LOST,
-    "+12025550189": Fate.SILENT,
+    "+12025550181": Scenario.FAIL,
+    "+12025550182": Scenario.UNAVAILABLE,
+    "+12025550183": Scenario.FLAKY,
+    "+12025550184": Scenario.THROTTLE,
+    "+12025550185": Scenario.HANG,
+    "+12025550186": Scenario.BOUNCE,
+    "+12025550187": Scenario.STOP,
+    "+12025550188": Scenario.LOST,
+    "+12025550189": Scenario.SILENT,
 }
-_MAGIC_WORDS = {fate.value: fate for fate in Fate}
+_MAGIC_WORDS = {fate.value: fate for fate in Scenario}
 
 
-def fate_of(content: Content) -> Fate:
+def fate_of(content: Content) -> Scenario:
     if content.channel in PHONE_CHANNELS:
-        return MAGIC_NUMBERS.get(content.to, Fate.DELIVER)
+        return MAGIC_NUMBERS.get(content.to, Scenario.DELIVER)
     word = content.to
     if content.channel is Channel.EMAIL:
         word = word.rpartition("@")[0]
     elif "://" in word:
         path = word.partition("#")[0].partition("?")[0].partition("://")[2].partition("/")[2]
         word = path.rstrip("/").rpartition("/")[2]
-    return _MAGIC_WORDS.get(word.lower(), Fate.DELIVER)
+    return _MAGIC_WORDS.get(word.lower(), Scenario.DELIVER)
 
 
 class SandboxSettings(HttpSettings):
@@ -97,7 +97,7 @@ class Sandbox(Provider[SandboxSettings]):
 
     async def send(self, message: Message) -> Outcome:
         fate = fate_of(message.content)
-        if fate is not Fate.DELIVER and (failure := await self._act_out(fate, message)):
+        if fate is not Scenario.DELIVER and (failure := await self._act_out(fate, message)):
             return failure
         message_id = f"sandbox-{fate}-{message.reference}"
         if self.settings.capture:
@@ -106,14 +106,14 @@ class Sandbox(Provider[SandboxSettings]):
             except OSError as error:
                 cause = f"cannot write the capture file: {error.strerror}"
                 return Failed(Fault.PROVIDER, "capture_failed", cause)
-        if self._poster and fate not in (Fate.LOST, Fate.SILENT):
+        if self._poster and fate not in (Scenario.LOST, Scenario.SILENT):
             self._poster.report(message, message_id, _final_status(fate))
         return Sent(message_id)
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         match (provider_message_id or "").split("-"):
-            case ["sandbox", fate, _] if fate in _MAGIC_WORDS and fate != Fate.SILENT:
-                status = _final_status(Fate(fate))
+            case ["sandbox", fate, _] if fate in _MAGIC_WORDS and fate != Scenario.SILENT:
+                status = _final_status(Scenario(fate))
                 return Receipt(status, status.value, provider_message_id)
         return None
 
@@ -131,22 +131,22 @@ class Sandbox(Provider[SandboxSettings]):
         if self._file:
             self._file.close()
 
-    async def _act_out(self, fate: Fate, message: Message) -> Outcome | None:
+    async def _act_out(self, fate: Scenario, message: Message) -> Outcome | None:
         match fate:
-            case Fate.FAIL:
+            case Scenario.FAIL:
                 return Failed(Fault.MESSAGE, "sandbox_rejected", "the sandbox refused the message")
-            case Fate.UNAVAILABLE:
+            case Scenario.UNAVAILABLE:
                 return Failed(Fault.TEMPORARY, "sandbox_busy", "the recipient is never reachable")
-            case Fate.FLAKY if message.attempt == 1:
+            case Scenario.FLAKY if message.attempt == 1:
                 return Failed(Fault.TEMPORARY, "sandbox_busy", "the first attempt always fails")
-            case Fate.THROTTLE if message.call == 1:
+            case Scenario.THROTTLE if message.call == 1:
                 return Throttled(timedelta(seconds=1), recipient_only=True)
-            case Fate.HANG:
+            case Scenario.HANG:
                 await asyncio.sleep(self.settings.call_seconds)
                 return Unknown("timeout", "the sandbox gave no answer in time")
-            case Fate.BOUNCE if not self.settings.receipts:
+            case Scenario.BOUNCE if not self.settings.receipts:
                 return Failed(Fault.RECIPIENT, "sandbox_bounced", "the address does not exist")
-            case Fate.STOP:
+            case Scenario.STOP:
                 return Failed(Fault.OPT_OUT, "sandbox_opted_out", "the recipient has opted out")
         return None
 
@@ -166,5 +166,5 @@ class Sandbox(Provider[SandboxSettings]):
         self._file.write(msgspec.json.encode(line) + b"\n")
 
 
-def _final_status(fate: Fate) -> ReceiptStatus:
-    return ReceiptStatus.BOUNCED if fate is Fate.BOUNCE else ReceiptStatus.DELIVERED
+def _final_status(fate: Scenario) -> ReceiptStatus:
+    return ReceiptStatus.BOUNCED if fate is Scenario.BOUNCE else ReceiptStatus.DELIVERED

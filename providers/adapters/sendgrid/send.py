@@ -11,7 +11,7 @@ from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, TENANT_TAG, News
 from providers.common.signatures import configured
 from providers.http.api import ApiSettings
-from providers.http.exchange import Answer, BaseUrl, Credential, bearer
+from providers.http.exchange import BaseUrl, Credential, Response, bearer
 from providers.http.status import API_FAULTS, bounded_wait, listed, looked_up, refusal, summary
 from providers.mail.api import INCOMPLETE, EmailApi
 from providers.mail.extras import attachments, base64_text, unsubscribe_headers
@@ -71,7 +71,7 @@ class SendGrid(EmailApi[SendGridSettings]):
         if not subject or not (content.body or content.html):
             return INCOMPLETE
         answer = await self.post_json("/v3/mail/send", self._mail(message, people, subject))
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, Response):
             return answer
         if answer.ok:
             return Sent(message_id(answer.header("x-message-id")), summary(answer))
@@ -137,7 +137,7 @@ def _party(mailbox: Mailbox) -> dict[str, str]:
     return {"email": mailbox.address}
 
 
-def _refusal(answer: Answer, sender_fault: Fault) -> Outcome:
+def _refusal(answer: Response, sender_fault: Fault) -> Outcome:
     first = untrusted.first_mapping(answer.fields().get("errors"))
     text = untrusted.text(first.get("message"))
     reset = answer.header("x-ratelimit-reset") or ""

@@ -5,7 +5,7 @@ import time
 from hashlib import sha256
 from urllib.parse import quote
 
-from providers.http.urls import Target
+from providers.http.urls import RequestTarget
 
 
 class AwsSigner:
@@ -16,7 +16,7 @@ class AwsSigner:
         self._region, self._service = region, service
         self._day, self._day_key = "", b""
 
-    def headers(self, target: Target, body: bytes | None) -> dict[str, str]:
+    def headers(self, target: RequestTarget, body: bytes | None) -> dict[str, str]:
         """For a POST of the body, or a GET if there is none."""
         moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         scope = f"{moment[:8]}/{self._region}/{self._service}/aws4_request"

@@ -15,7 +15,7 @@ from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, TENANT_TAG, News
 from providers.common.signatures import configured
 from providers.http.api import JSON_HEADERS, ApiSettings
-from providers.http.exchange import Answer, BaseUrl, Credential, Result
+from providers.http.exchange import BaseUrl, Credential, Response, Result
 from providers.http.status import API_FAULTS, is_missing, looked_up, refusal, summary
 from providers.http.urls import locate
 from providers.mail.api import EmailApi
@@ -85,7 +85,7 @@ class Ses(EmailApi[SesSettings]):
         if self.settings.configuration_set:
             request["ConfigurationSetName"] = self.settings.configuration_set
         answer = await self._signed("/v2/email/outbound-emails", msgspec.json.encode(request))
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, Response):
             return answer
         if answer.ok:
             return Sent(untrusted.token(answer.fields().get("MessageId")), summary(answer))
@@ -116,7 +116,7 @@ class Ses(EmailApi[SesSettings]):
         return self.client.request(target, JSON_HEADERS | signature, body)
 
 
-def _refusal(answer: Answer, sender_fault: Fault) -> Outcome:
+def _refusal(answer: Response, sender_fault: Fault) -> Outcome:
     fields = answer.fields()
     code = untrusted.token((answer.header("x-amzn-errortype") or "").partition(":")[0])
     text = untrusted.text(fields.get("message") or fields.get("Message"))

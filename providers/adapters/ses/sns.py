@@ -18,7 +18,7 @@ from providers.base import BadCallback, LookUpFailed, NotYet
 from providers.common import untrusted
 from providers.common.signatures import WRONG_SIGNATURE, require_fresh, signed_bytes
 from providers.http.client import HttpClient
-from providers.http.exchange import Answer
+from providers.http.exchange import Response
 from providers.http.status import successful
 from providers.http.urls import locate
 from schemas.outcomes import Callback
@@ -62,7 +62,7 @@ class Topic:
         if url in self._keys:
             return
         answer = await self._client.request(locate(url), {})
-        if isinstance(answer, Answer) and answer.status in (400, 403, 404):
+        if isinstance(answer, Response) and answer.status in (400, 403, 404):
             self._missing.append(url)
             return
         key = None

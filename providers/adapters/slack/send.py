@@ -8,7 +8,7 @@ from providers.base import Message
 from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG
 from providers.http.api import ApiProvider, ApiSettings
-from providers.http.exchange import UNREADABLE, Answer, BaseUrl, Credential, bearer
+from providers.http.exchange import UNREADABLE, BaseUrl, Credential, Response, bearer
 from providers.http.status import API_FAULTS, refusal, summary
 from schemas.outcomes import Failed, Fault, Outcome, Sent, Unknown
 from schemas.vocabulary import Channel
@@ -59,10 +59,10 @@ class Slack(ApiProvider[SlackSettings]):
             },
         }
         answer = await self.post("/chat.postMessage", msgspec.json.encode(post), _HEADERS)
-        return _outcome(answer) if isinstance(answer, Answer) else answer
+        return _outcome(answer) if isinstance(answer, Response) else answer
 
 
-def _outcome(answer: Answer) -> Outcome:
+def _outcome(answer: Response) -> Outcome:
     fields = answer.fields()
     if answer.ok and fields.get("ok") is True:
         # Without the channel, which is the recipient's address.

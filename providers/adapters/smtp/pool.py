@@ -8,7 +8,7 @@ from aiosmtplib import SMTP
 IDLE_SECONDS = 5.0
 
 
-class IdleConnections:
+class SmtpPool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._retirements: dict[SMTP, asyncio.TimerHandle] = {}

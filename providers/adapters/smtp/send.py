@@ -13,7 +13,7 @@ from aiosmtplib import (
 from pydantic import Field, SecretStr
 
 from providers.adapters.smtp.codes import Stage, broken, refusal
-from providers.adapters.smtp.pool import IdleConnections, abort, hang_up
+from providers.adapters.smtp.pool import SmtpPool, abort, hang_up
 from providers.base import Concurrency, Message, Provider, ProviderSettings, Site
 from providers.common import untrusted
 from providers.common.networks import is_loopback
@@ -91,7 +91,7 @@ class Smtp(Provider[SmtpSettings]):
         super().__init__(settings, site)
         _check_login(settings)
         self._sender = configured_sender(settings)
-        self._idle = IdleConnections(settings.concurrency)
+        self._idle = SmtpPool(settings.concurrency)
 
     async def send(self, message: Message) -> Outcome:
         people = parties(message.content, self._sender)

@@ -13,7 +13,7 @@ from providers.base import LookUpFailed, Message, Site, receipts_from
 from providers.common import untrusted
 from providers.common.events import News
 from providers.http.api import ApiProvider, ApiSettings
-from providers.http.exchange import Answer, BaseUrl, Credential
+from providers.http.exchange import BaseUrl, Credential, Response
 from providers.http.forms import as_strings
 from providers.http.status import API_FAULTS, is_missing, looked_up, refusal, summary
 from providers.http.urls import basic_auth
@@ -85,7 +85,7 @@ class Twilio(ApiProvider[TwilioSettings]):
         if self._callback_prefix:
             form["StatusCallback"] = self._callback_prefix + message.reference + _REPEAT_CALLBACKS
         answer = await self.post_form(f"{self._messages}.json", form)
-        return _outcome(answer, sender) if isinstance(answer, Answer) else answer
+        return _outcome(answer, sender) if isinstance(answer, Response) else answer
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         if not provider_message_id:
@@ -117,7 +117,7 @@ def _what_it_says(content: Content) -> dict[str, str]:
     return {"ContentSid": template, "ContentVariables": msgspec.json.encode(variables).decode()}
 
 
-def _outcome(answer: Answer, sender: str | None) -> Outcome:
+def _outcome(answer: Response, sender: str | None) -> Outcome:
     fields = answer.fields()
     if answer.ok:
         status = untrusted.token(fields.get("status"))

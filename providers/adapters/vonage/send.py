@@ -13,7 +13,7 @@ from providers.common import untrusted
 from providers.common.events import News
 from providers.common.signatures import configured
 from providers.http.api import ApiProvider, ApiSettings
-from providers.http.exchange import UNREADABLE, Answer, BaseUrl, Credential
+from providers.http.exchange import UNREADABLE, BaseUrl, Credential, Response
 from providers.http.status import API_FAULTS, is_missing, listed, looked_up, refusal, summary
 from providers.http.urls import basic_auth, locate
 from schemas.errors import BadInput
@@ -93,7 +93,7 @@ class Vonage(ApiProvider[VonageSettings]):
         if content.sender:
             form["from"] = content.sender.removeprefix("+")
         answer = await self.post_form("/sms/json", form)
-        return _outcome(answer) if isinstance(answer, Answer) else answer
+        return _outcome(answer) if isinstance(answer, Response) else answer
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         settings = self.settings
@@ -120,7 +120,7 @@ class Vonage(ApiProvider[VonageSettings]):
         return webhooks.parse(callback)
 
 
-def _outcome(answer: Answer) -> Outcome:
+def _outcome(answer: Response) -> Outcome:
     if not answer.ok:
         return refusal(answer, API_FAULTS)
     parts = untrusted.mappings(answer.fields().get("messages"))

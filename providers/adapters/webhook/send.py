@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr
 from providers.base import Concurrency, Message, Provider, Site
 from providers.common.signatures import WebhookKey, sign_webhook
 from providers.http.destinations import Destinations
-from providers.http.exchange import Answer, HttpSettings
+from providers.http.exchange import HttpSettings, Response
 from providers.http.status import refusal
 from schemas.outcomes import Capabilities, Fault, Outcome, Sent
 from schemas.vocabulary import Channel
@@ -55,7 +55,7 @@ class Webhook(Provider[WebhookSettings]):
         body = msgspec.json.encode(payload)
         headers = sign_webhook(self._keys, message.idempotency_key, body)
         answer = await self._destinations.post(content.to, headers, body)
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, Response):
             return answer
         # An endpoint's body could hold anything, so only the status is kept.
         if answer.ok:
