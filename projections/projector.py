@@ -87,7 +87,7 @@ class Projector:
                 else:
                     await self._check_offsets(connection)
                 await self._count_overdue(connection)
-                await self._pruner.take_turn(connection)
+                await self._pruner.prune_some(connection)
                 newest = max((records[-1].timestamp for records in batch), default=None)
                 self.lag = max(0.0, time.time() - newest / 1000) if newest else 0.0
                 while reader.gaps:

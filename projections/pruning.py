@@ -20,7 +20,7 @@ class Pruner:
         self._steps: list[str] = []
         self._due_at = 0.0
 
-    async def take_turn(self, connection: Connection) -> None:
+    async def prune_some(self, connection: Connection) -> None:
         started = time.monotonic()
         if not self._steps and started >= self._due_at:
             self._steps = list(_STEPS)

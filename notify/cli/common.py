@@ -44,10 +44,10 @@ def run_async(job: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     from notify.monitoring.logs import configure_logging
-    from notify.runtime.memory import settle_memory
+    from notify.runtime.memory import tune_garbage_collector
 
     configure_logging(quiet=True)
-    settle_memory()
+    tune_garbage_collector()
     return uvloop.run(job)
 
 

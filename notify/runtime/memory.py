@@ -3,7 +3,7 @@
 import gc
 
 
-def settle_memory() -> None:
+def tune_garbage_collector() -> None:
     """Batches make many short-lived objects and few cycles, so the collector can rest."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)

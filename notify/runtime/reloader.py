@@ -34,7 +34,7 @@ class Reloader:
     def __init__(self, source: ConfigSource, setup: Setup) -> None:
         self.source, self.setup = source, setup
         # Each is given the new setup, in order. Only the first may refuse it, by raising.
-        self.takers: list[Callable[[Setup], Awaitable[None]]] = []
+        self.listeners: list[Callable[[Setup], Awaitable[None]]] = []
         self.on_refusal: Callable[[str], None] = lambda cause: None
         self.trouble: str | None = None
         self._asked = asyncio.Event()
@@ -64,7 +64,7 @@ class Reloader:
         await self.source.settle()
         setup = await self.source.load()
         _check_change(self.setup.config, setup.config)
-        for take in self.takers:
+        for take in self.listeners:
             await take(setup)
         self.setup, self.trouble = setup, None
         log.info("config.reloaded", config=setup.policy.version, pid=os.getpid())
@@ -76,7 +76,7 @@ class Reloader:
         self.trouble, self._retry_at = cause, time.monotonic() + _RETRY_EVERY
 
 
-async def repool(databases: Databases, config: Config) -> None:
+async def update_pools(databases: Databases, config: Config) -> None:
     """Bring a process's pools into line with a configuration. Unchanged ones stay open."""
     before, old = databases.config.dbpools, databases.by_name
     kept = {name: old[name] for name, url in config.dbpools.items() if before.get(name) == url}

@@ -11,8 +11,8 @@ from typing import Any
 
 from configuration.setup import Setup
 from notify.monitoring.status import Check, StatusReporter
-from notify.runtime.memory import settle_memory
-from notify.runtime.reloader import Reloader, repool
+from notify.runtime.memory import tune_garbage_collector
+from notify.runtime.reloader import Reloader, update_pools
 from projections.database import Databases
 from rate_limits.limiter import open_limiter
 from schemas.errors import NotifyError
@@ -69,13 +69,13 @@ async def _run_worker(
 
         async def take(setup: Setup) -> None:
             worker.reload(setup)
-            await repool(databases, setup.config)
+            await update_pools(databases, setup.config)
 
         report.checks["role"] = checks
         report.observers.append(worker.observe)
-        reloader.takers.append(take)
+        reloader.listeners.append(take)
         stack.callback(asyncio.create_task(reloader.run()).cancel)
-        settle_memory()
+        tune_garbage_collector()
         await until_stopped(worker.run(), stop, worker.drain)
 
 
@@ -87,8 +87,8 @@ async def _run_projector(
     projectors = Projectors(reloader, deployment.id)
     report.checks["role"] = projectors.checks
     report.observers.append(projectors.observe)
-    reloader.takers.append(projectors.reload)
-    settle_memory()
+    reloader.listeners.append(projectors.reload)
+    tune_garbage_collector()
     await until_stopped(projectors.run(), stop)
 
 

@@ -19,8 +19,8 @@ from notify.monitoring.probes import Probes
 from notify.monitoring.status import STARTING, Check, Process, StatusReporter
 from notify.monitoring.tracing import configure_tracing
 from notify.runtime.consul import registered
-from notify.runtime.memory import settle_memory
-from notify.runtime.reloader import Reloader, repool
+from notify.runtime.memory import tune_garbage_collector
+from notify.runtime.reloader import Reloader, update_pools
 from notify.runtime.roles import run_role, stop_on_signals, until_stopped
 from notify.runtime.supervisor import Child, supervise
 from projections.database import Databases
@@ -65,7 +65,7 @@ async def run_service(launch: Launch) -> None:
         if alone:
             report.checks["role"] = lambda: STARTING.checks
         _follow_reloads(reloader, launch, api, children, owns_providers=not alone)
-        reloader.takers.append(probes.watch)
+        reloader.listeners.append(probes.watch)
 
         port = await stack.enter_async_context(serving(launch, api))
         log.info("service.started", roles=launch.roles, port=port, config=setup.policy.version)
@@ -77,7 +77,7 @@ async def run_service(launch: Launch) -> None:
             else:
                 stack.push_async_callback(lambda: client.setup.close())
                 group.create_task(until_stopped(reloader.run(), stop))
-                settle_memory()
+                tune_garbage_collector()
                 job = supervise(children, stop)
             # Gathered, so that its error is raised below as itself and not as a group.
             [failure] = await asyncio.gather(job, return_exceptions=True)
@@ -126,7 +126,7 @@ def _follow_reloads(
                     await child.running_under(setup.policy.version)
         old, client.setup = client.setup, setup
         api.credentials, api.limits.config = credentials, setup.config
-        await repool(api.databases, setup.config)
+        await update_pools(api.databases, setup.config)
         client.record(ConfigReloaded, actor, before=old.policy.version, after=setup.policy.version)
         if owns_providers:
             await old.close()
@@ -139,7 +139,7 @@ def _follow_reloads(
     def on_refusal(cause: str) -> None:
         client.record(ConfigRefused, actor, cause=cause)
 
-    reloader.takers.append(take)
+    reloader.listeners.append(take)
     reloader.on_refusal = on_refusal
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hangup)
 

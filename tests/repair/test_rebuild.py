@@ -177,7 +177,7 @@ async def test_pruning_goes_through_every_tenant_in_batches(deployment, operator
     async with (await operator()).databases.of(None).connect() as connection:
 
         async def pruned():
-            await pruner.take_turn(connection)
+            await pruner.prune_some(connection)
             return len(await deployment.sql("SELECT FROM list")) == 2
 
         await eventually(pruned)
