@@ -11,8 +11,9 @@ from providers.base import (
     per_second,
     receipts_from,
 )
+from providers.base import ProviderEvents as News
 from providers.common import untrusted
-from providers.common.events import News, keyword_consent, with_consent
+from providers.common.events import keyword_consent, with_consent
 from providers.common.signatures import configured, require_fresh, require_match, signed_bytes
 from providers.http.api import ApiProvider, ApiSettings
 from providers.http.exchange import UNREADABLE, BaseUrl, Credential, bearer

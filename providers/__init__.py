@@ -1,1 +1,1 @@
-"""One module per provider: build the call, classify the answer, read receipts."""
+"""The provider adapters, their interface, and the HTTP and email code that they share."""

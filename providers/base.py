@@ -18,9 +18,12 @@ from schemas.vocabulary import Channel, Record
 _SIGNING_HEADER = re.compile("signature|timestamp|^(webhook|svix)-id$")
 
 Concurrency = Annotated[int, Field(ge=1, le=10_000)]  # Calls at once, per worker.
+ProviderEvents = list[Receipt | ConsentSignal]  # What one callback reports.
 
 
 class ProviderSettings(Settings):
+    """The settings that every provider has."""
+
     type: str
     timeout: Duration = timedelta(seconds=15)
     concurrency: Concurrency = 256
@@ -35,7 +38,7 @@ class ProviderSettings(Settings):
 
 
 class Site(Record):
-    """Where a provider is installed."""
+    """The tenant and name under which a provider is configured, and its callback URL."""
 
     tenant: str
     name: str
@@ -51,7 +54,7 @@ class Site(Record):
 class Message(Record):
     content: Content
     reference: str  # New for each call: 40 characters of [0-9a-f].
-    idempotency_key: str  # The same for every call of one run: [A-Za-z0-9_-], no dot.
+    idempotency_key: str  # Shared by the calls of one fallback step of a run: [A-Za-z0-9_-].
     attempt: int  # From 1. A throttled call does not advance it.
     call: int  # From 1. Every call advances it.
 
@@ -75,7 +78,7 @@ def receipts_from(
     by_id: bool = False,
     by_reference: bool = False,
 ) -> Capabilities:
-    """Receipts are on where they can be had, unless the settings turn them off."""
+    """Receipts are on if the provider has callbacks or look-ups, unless `receipts` is false."""
     if settings.receipts is False:
         return Capabilities()
     return Capabilities(callbacks or by_id or by_reference, by_id, by_reference)
@@ -99,10 +102,10 @@ class Provider(ABC, Generic[SettingsT]):
     channels: ClassVar[frozenset[Channel]]
     # Whether each address is a server of its own, with its own breaker and concurrency.
     per_destination: ClassVar[bool] = False
-    rates: ClassVar[Sequence[Rate]] = ()  # Unless `declared_rates` has more to say.
-    # The settings of which any one makes receipts possible, if they are not always.
+    rates: ClassVar[Sequence[Rate]] = ()  # What `declared_rates` returns by default.
+    # Receipts need at least one of these settings. Empty if they need none.
     receipts_need: ClassVar[tuple[str, ...]] = ()
-    # The body and content type of our answer to a callback that Kafka has taken.
+    # The body and content type of our response to a callback, once it is stored in Kafka.
     acknowledgement: ClassVar[tuple[str, str]] = ("", "text/plain")
 
     def __init__(self, settings: SettingsT, site: Site) -> None:
@@ -115,7 +118,7 @@ class Provider(ABC, Generic[SettingsT]):
 
     @property
     def stop_needs(self) -> str | None:
-        """The setting for want of which a person's STOP would be refused."""
+        """The missing setting, if any, without which an inbound STOP cannot be verified."""
         return None
 
     def declared_rates(self, channel: Channel, sender: str | None) -> Sequence[Rate]:
@@ -131,7 +134,7 @@ class Provider(ABC, Generic[SettingsT]):
         return None
 
     async def handshake(self, callback: Callback) -> str | None:
-        """If this sets up callbacks rather than being one: check it, do it, and give the reply."""
+        """Verify and complete a subscription request, and return the reply. None for others."""
         return None
 
     async def prepare(self, callback: Callback) -> None:
@@ -142,11 +145,11 @@ class Provider(ABC, Generic[SettingsT]):
         raise BadCallback("this provider sends no callbacks")
 
     def for_storage(self, callback: Callback) -> Callback:
-        """A verified callback with what `verify` needs, and no login of a provider's or proxy's."""
+        """The callback with only the headers that `verify` needs, so that no login is stored."""
         kept = {name: v for name, v in callback.headers.items() if _SIGNING_HEADER.search(name)}
         return replace(callback, headers=kept)
 
-    def parse(self, callback: Callback) -> list[Receipt | ConsentSignal]:
+    def parse(self, callback: Callback) -> ProviderEvents:
         """Read a verified callback. One unreadable item does not lose the others."""
         return []
 

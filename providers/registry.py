@@ -64,11 +64,11 @@ def build_provider(settings: dict[str, Any], site: Site) -> Provider[Any]:
     adapter = provider_class(settings.get("type"))
     provider = adapter(adapter.settings_model.model_validate(settings), site)
     if provider.settings.receipts and not provider.capabilities.receipts:
-        # Every good send would wait for news that cannot come, and end as a timeout.
+        # Every good send would wait for a receipt that cannot come, and end as a timeout.
         needs = " or ".join(adapter.receipts_need)
         cause = f"needs {needs}" if needs else "this provider gives none; remove the key"
         raise BadInput("no_receipts", cause, "receipts")
-    # With no public `domain` nothing can be heard anyway, and a trial needs no secret.
+    # With no public `domain` no callback can arrive, so a local trial needs no secret.
     if provider.stop_needs and site.public:
         cause = "is needed to hear STOP; if no reply comes to Notify, write `replies: false`"
         raise BadInput("cannot_hear_stop", cause, provider.stop_needs)

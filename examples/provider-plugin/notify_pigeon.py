@@ -42,6 +42,8 @@ class PigeonSettings(ApiSettings):
 
 
 class Pigeon(ApiProvider[PigeonSettings]):
+    """Sends through Pigeon's API, and reads its signed callbacks."""
+
     settings_model = PigeonSettings
     channels = frozenset({Channel.SMS})
     receipts_need = ("signing_key",)
@@ -55,13 +57,13 @@ class Pigeon(ApiProvider[PigeonSettings]):
 
     async def send(self, message: Message) -> Outcome:
         text = {"to": message.content.to, "text": message.content.body, "ref": message.reference}
-        answer = await self.post_json("/texts", text)
-        if not isinstance(answer, Answer):
-            return answer  # Failed if nothing was written, and otherwise Unknown.
-        if answer.ok:
-            return Sent(untrusted.token(answer.fields().get("id")), summary(answer))
-        code = untrusted.token(answer.fields().get("error"))
-        return refusal(answer, API_FAULTS, code=code, fault=FAULTS.get(code or ""))
+        response = await self.post_json("/texts", text)
+        if not isinstance(response, Answer):
+            return response  # Failed if nothing was written, and otherwise Unknown.
+        if response.ok:
+            return Sent(untrusted.token(response.fields().get("id")), summary(response))
+        code = untrusted.token(response.fields().get("error"))
+        return refusal(response, API_FAULTS, code=code, fault=FAULTS.get(code or ""))
 
     def verify(self, callback: Callback) -> None:
         key = configured(self.settings.signing_key, "signing_key").get_secret_value().encode()

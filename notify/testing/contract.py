@@ -18,8 +18,8 @@ from providers.registry import build_provider
 from schemas.outcomes import Failed, Fault, Outcome, Sent, Throttled, Unknown
 
 
-def assert_discreet(news: object, rig: Rig) -> None:
-    stored = msgspec.json.encode(news).decode()
+def assert_discreet(result: object, rig: Rig) -> None:
+    stored = msgspec.json.encode(result).decode()
     for encoded in re.findall(r"(?:[A-Za-z0-9+/]{4}){4,}", stored):
         stored += b64decode(encoded).decode("latin-1")
     private = (rig.to.removeprefix("+"), BODY, *rig.secrets)
@@ -27,6 +27,8 @@ def assert_discreet(news: object, rig: Rig) -> None:
 
 
 class Contract:
+    """The base of the contract suites. A subclass supplies the `rig` fixture."""
+
     pytestmark = pytest.mark.asyncio
 
     @pytest_asyncio.fixture
@@ -36,6 +38,8 @@ class Contract:
 
 
 class SendContract(Contract):
+    """Tests that every provider must pass."""
+
     async def test_one_send_is_one_message(self, rig: Rig, build: Build) -> None:
         provider = build(rig.settings)
 
@@ -95,6 +99,8 @@ class SendContract(Contract):
 
 
 class IdempotencyContract(Contract):
+    """Tests for a provider that de-duplicates on the idempotency key."""
+
     async def test_a_repeat_of_a_call_in_doubt_sends_nothing_more(
         self, rig: Rig, build: Build
     ) -> None:
@@ -110,6 +116,8 @@ class IdempotencyContract(Contract):
 
 
 class NetworkContract(Contract):
+    """Tests of how a provider reports refused, broken and silent connections."""
+
     async def test_a_refused_connection_is_a_failure_of_the_provider(
         self, rig: Rig, build: Build
     ) -> None:
@@ -150,6 +158,8 @@ class NetworkContract(Contract):
 
 
 class HttpContract(NetworkContract):
+    """Tests of how a provider classifies HTTP statuses and unreadable responses."""
+
     @pytest.mark.parametrize(
         ("status", "expected"), [(500, Failed), (503, Failed), (502, Unknown), (504, Unknown)]
     )

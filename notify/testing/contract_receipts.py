@@ -28,6 +28,8 @@ async def verified(provider: Provider[Any], callback: Callback) -> None:
 
 
 class CallbackContract(Contract):
+    """Tests of how a provider verifies and parses callbacks."""
+
     @pytest_asyncio.fixture
     async def delivery(self, rig: Rig, build: Build) -> Delivery:
         provider, message = build(rig.settings), rig.message()
@@ -90,12 +92,14 @@ class CallbackContract(Contract):
     async def test_an_unreadable_body_holds_no_news(self, delivery: Delivery) -> None:
         provider, *_, callback = delivery
 
-        news = [item for b in UNREADABLE for item in provider.parse(replace(callback, body=b))]
+        events = [item for b in UNREADABLE for item in provider.parse(replace(callback, body=b))]
 
-        assert news == []
+        assert events == []
 
 
 class LookUpContract(Contract):
+    """Tests for a provider that can be polled for a message's status."""
+
     async def test_a_look_up_finds_what_was_sent(self, rig: Rig, build: Build) -> None:
         provider, message = build(rig.settings), rig.message()
         sent = await provider.send(message)
@@ -120,6 +124,8 @@ class LookUpContract(Contract):
 
 
 class HttpLookUpContract(LookUpContract):
+    """Adds tests of look-ups that get an HTTP error."""
+
     @pytest.mark.parametrize("status", [401, 429, 500])
     async def test_a_failed_look_up_is_not_an_empty_one(
         self, rig: Rig, build: Build, status: int

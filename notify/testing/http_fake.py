@@ -29,6 +29,8 @@ def require(condition: object, status: int, text: str, code: int | str | None = 
 
 @dataclass(frozen=True)
 class SignedCallback:
+    """A callback as the provider would send it."""
+
     url: str
     headers: dict[str, str]
     body: str

@@ -20,6 +20,8 @@ BODY = "The door code is quince-4471"
 
 
 class Build(Protocol):
+    """Builds a provider from its settings, and closes it after the test."""
+
     def __call__(self, settings: dict[str, Any], site: Site = ..., /) -> Provider[Any]: ...
 
 
@@ -40,6 +42,8 @@ def message(
 
 @dataclass
 class Rig:
+    """A provider's settings, its fake, and what the contract suites must know about it."""
+
     settings: dict[str, Any]
     channel: Channel
     to: str

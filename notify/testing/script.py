@@ -60,6 +60,8 @@ class AcceptedMessage:
 
 
 class Fake:
+    """The base of fake providers: follows scripted steps, and records what it accepted."""
+
     def __init__(self) -> None:
         self.accepted: list[AcceptedMessage] = []
         self.calls: Counter[str] = Counter()  # Well-formed sends by recipient, accepted or not.

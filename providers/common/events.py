@@ -7,11 +7,10 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from providers.base import ProviderEvents
 from providers.common import untrusted
 from schemas.outcomes import ConsentSignal, Receipt, ReceiptStatus
 from schemas.vocabulary import Channel, SuppressionReason
-
-News = list[Receipt | ConsentSignal]
 
 # The names under which a message carries our own values to a provider and back.
 REFERENCE_TAG = "notify_reference"
@@ -22,9 +21,10 @@ STOP_WORDS = frozenset(
 )
 # Not YES: it may answer any question, and must not pass for consent.
 START_WORDS = frozenset({"START", "UNSTOP"})
-_NOT_OF_THE_WORD = re.compile(r"""[\s.!_*"'\u2010-\u201f-]""")
+_SPACE_AND_PUNCTUATION = re.compile(r"""[\s.!_*"'\u2010-\u201f-]""")
 
-# Temporary, the sender's address, a full mailbox, size, the system, content, and policy.
+# Status codes that do not show a dead address: a temporary error, the sender's address, a full
+# mailbox, size, the mail system, content, and policy.
 _NOT_THE_ADDRESS = ("4", "5.1.7", "5.1.8", "5.2.2", "5.2.3", "5.3.", "5.6.", "5.7.")
 _REASONS = {
     ReceiptStatus.BOUNCED: SuppressionReason.HARD_BOUNCE,
@@ -39,7 +39,7 @@ _AFTER_DELIVERY = frozenset(
         ReceiptStatus.UNSUBSCRIBED,
     }
 )
-_LEAST_TELLING_FIRST = (
+_LEAST_SIGNIFICANT_FIRST = (
     ReceiptStatus.UNKNOWN,
     ReceiptStatus.QUEUED,
     ReceiptStatus.SENT,
@@ -62,7 +62,7 @@ def blames_the_address(enhanced_code: str | None) -> bool:
 
 
 def event_id(*facts: object) -> str:
-    """For an event that has none. Leave out the address, which a plain hash would not hide."""
+    """For an event with no id. Leave out the address, which a plain hash would not hide."""
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
 
 
@@ -72,35 +72,38 @@ def with_consent(
     address: object,
     their_event_id: object = None,
     reason: SuppressionReason | None = None,
-) -> News:
+) -> ProviderEvents:
     """The receipt, if it names a message, and the suppression that it or `reason` calls for."""
-    news: News = [receipt] if receipt.provider_message_id or receipt.reference else []
+    events: ProviderEvents = [receipt] if receipt.provider_message_id or receipt.reference else []
     implied = SuppressionReason.OPT_OUT if receipt.opted_out else _REASONS.get(receipt.status)
-    if (reason := reason or implied) and (whose := untrusted.address(address)):
+    if (reason := reason or implied) and (recipient := untrusted.address(address)):
         at = receipt.occurred_at
         key = untrusted.token(their_event_id) or event_id(
             receipt.provider_message_id, receipt.provider_status, at and at.timestamp()
         )
-        news.append(ConsentSignal(channel, whose, reason, key, occurred_at=at))
-    return news
+        events.append(ConsentSignal(channel, recipient, reason, key, occurred_at=at))
+    return events
 
 
 def keyword_consent(
     text: object, channel: Channel, address: object, message_id: object, at: datetime | None = None
-) -> News:
-    """What a person's own message says, if all of it is a word such as STOP or START."""
-    word = _NOT_OF_THE_WORD.sub("", text).upper() if isinstance(text, str) else ""
+) -> ProviderEvents:
+    """The consent signal of an inbound message that is only a keyword, such as STOP or START."""
+    word = _SPACE_AND_PUNCTUATION.sub("", text).upper() if isinstance(text, str) else ""
     key = untrusted.token(message_id)
     if not key or (word not in STOP_WORDS and word not in START_WORDS):
         return []
-    whose = untrusted.address(address) or ""  # With no sender it is rejected, where it can be seen.
-    return [ConsentSignal(channel, whose, SuppressionReason.OPT_OUT, key, word in START_WORDS, at)]
+    # A signal with no address is rejected later, and that rejection is recorded.
+    recipient = untrusted.address(address) or ""
+    return [
+        ConsentSignal(channel, recipient, SuppressionReason.OPT_OUT, key, word in START_WORDS, at)
+    ]
 
 
-def most_telling(receipts: Iterable[Receipt]) -> Receipt | None:
-    """One answer from a message's history. What a reader did shows that it was delivered."""
+def most_significant(receipts: Iterable[Receipt]) -> Receipt | None:
+    """The receipt that sums up a message's history. An open or a click counts as delivery."""
     settled = [
         replace(each, status=ReceiptStatus.DELIVERED) if each.status in _AFTER_DELIVERY else each
         for each in receipts
     ]
-    return max(settled, key=lambda each: _LEAST_TELLING_FIRST.index(each.status), default=None)
+    return max(settled, key=lambda each: _LEAST_SIGNIFICANT_FIRST.index(each.status), default=None)

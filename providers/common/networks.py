@@ -1,4 +1,4 @@
-"""Which IP addresses a URL that someone else chose may lead us to."""
+"""Which IP addresses we may connect to for a URL that came in a request."""
 
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network

@@ -50,6 +50,8 @@ def require_fresh(timestamp: str, callback: Callback, tolerance: timedelta) -> N
 
 
 class WebhookKey:
+    """Signs content with one Standard Webhooks secret."""
+
     def __init__(self, key: bytes) -> None:
         self._keyed = hmac.new(key, digestmod="sha256")  # Copying it is cheaper than keying anew.
 

@@ -1,4 +1,4 @@
-"""Whom HTTP and SMTP providers trust."""
+"""TLS contexts and trusted certificate authorities for HTTP and SMTP providers."""
 
 import ssl
 from functools import cache

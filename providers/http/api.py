@@ -25,21 +25,21 @@ ApiSettingsT = TypeVar("ApiSettingsT", bound=ApiSettings)
 
 
 class ApiProvider(Provider[ApiSettingsT]):
-    """Paths are relative to `base_url`. Each method makes one request."""
+    """A provider with an HTTP API. Each method makes one request, to a path under `base_url`."""
 
     def __init__(self, settings: ApiSettingsT, site: Site) -> None:
         super().__init__(settings, site)
         self.client = HttpClient(settings)
 
     def standing_headers(self) -> dict[str, str]:
-        """Sent with every request: the credentials, above all. Asked for once."""
+        """Headers for every request, such as credentials. Called once, and cached."""
         return {}
 
     def post(
         self, path: str, body: bytes, headers: Mapping[str, str], deadline: float | None = None
     ) -> Awaitable[Result]:
         target = locate(self.settings.base_url + path)
-        return self.client.request(target, {**self._standing, **headers}, body, deadline)
+        return self.client.request(target, {**self._cached_headers, **headers}, body, deadline)
 
     def post_json(self, path: str, value: object) -> Awaitable[Result]:
         return self.post(path, msgspec.json.encode(value), JSON_HEADERS)
@@ -50,11 +50,11 @@ class ApiProvider(Provider[ApiSettingsT]):
     def get(self, path: str, query: Mapping[str, str] | None = None) -> Awaitable[Result]:
         if query:
             path += "?" + urlencode(query, quote_via=quote)
-        return self.client.request(locate(self.settings.base_url + path), self._standing)
+        return self.client.request(locate(self.settings.base_url + path), self._cached_headers)
 
     async def close(self) -> None:
         self.client.close()
 
     @cached_property
-    def _standing(self) -> dict[str, str]:
+    def _cached_headers(self) -> dict[str, str]:
         return self.standing_headers()

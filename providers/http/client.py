@@ -1,7 +1,7 @@
 """The HTTP client that providers share: one request, never repeated and never redirected.
 
-It runs on the event loop itself. A client with threads of its own cost a busy worker four times
-as much for each call, and none could say whether a request had been written.
+It runs on the event loop itself: a client with threads of its own costs a busy worker four times
+as much CPU for each call. It returns `Failed` only if no byte of the request was written.
 """
 
 import re
@@ -15,8 +15,8 @@ from providers.http.pool import HttpPool
 from providers.http.urls import RequestTarget
 from schemas.outcomes import Failed, Fault
 
-LARGEST_ANSWER = 128 * 1024  # Headers included.
-LARGEST_ANSWER_TO_GET = 8 * 1024 * 1024  # A look-up may repeat the whole message.
+LARGEST_RESPONSE = 128 * 1024  # Headers included.
+LARGEST_RESPONSE_TO_GET = 8 * 1024 * 1024  # A look-up may repeat the whole message.
 INVALID_URL = Failed(Fault.MESSAGE, "invalid_url", "the address is not an http or https URL")
 INVALID_HEADER = Failed(Fault.MESSAGE, "invalid_header", "a header is not one line of ASCII")
 _HEADER_LINES = re.compile(r"(?:[A-Za-z0-9_-]++: [ -~]*+\r\n)*+")
@@ -29,6 +29,8 @@ def header_lines(headers: Mapping[str, str]) -> str | None:
 
 
 class HttpClient:
+    """Makes HTTP/1.1 requests on pooled connections, and reports whether each was written."""
+
     def __init__(self, settings: HttpSettings) -> None:
         self._call_seconds = settings.call_seconds
         self._dialler = Dialler(settings)
@@ -53,10 +55,10 @@ class HttpClient:
         if (lines := self._last_lines) is None:
             return INVALID_HEADER
         if body is None:
-            request, room = f"GET{target.head}{lines}\r\n".encode(), LARGEST_ANSWER_TO_GET
+            request, byte_limit = f"GET{target.head}{lines}\r\n".encode(), LARGEST_RESPONSE_TO_GET
         else:
             head = f"POST{target.head}{lines}content-length: {len(body)}\r\n\r\n"
-            request, room = head.encode() + body, LARGEST_ANSWER
+            request, byte_limit = head.encode() + body, LARGEST_RESPONSE
 
         now = monotonic()
         deadline = deadline or now + self._call_seconds
@@ -74,7 +76,7 @@ class HttpClient:
                 connection.abort()
                 return CONNECT_TIMEOUT
         try:
-            result = await connection.ask(request, deadline - now, room)
+            result = await connection.request(request, deadline - now, byte_limit)
         except BaseException:
             connection.abort()
             raise

@@ -10,32 +10,37 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from providers.http.exchange import NO_ANSWER, TIMED_OUT, Response
 from schemas.outcomes import Unknown
 
-# A server may answer before it has read a larger one, and TLS hides how much is still unsent.
+# A server may respond before it has read all of a larger request, and TLS hides how much is still
+# unsent, so such a connection is not reused.
 _LARGEST_REQUEST_BEFORE_REUSE = 64 * 1024
 
 
 class Connection(asyncio.Protocol):
+    """Writes a request, and parses its response within a deadline and a size limit."""
+
     transport: asyncio.Transport
     _parser: HttpResponseParser
     _timer: asyncio.TimerHandle | None = None
 
     def __init__(self, *, tunnel: bool = False) -> None:
         self._loop = asyncio.get_running_loop()
-        self._tunnel = tunnel  # The answer to CONNECT ends with its headers.
+        self._tunnel = tunnel  # The response to CONNECT ends with its headers.
         self._waiter: asyncio.Future[Response | Unknown] | None = None
-        self._room = 0
+        self._bytes_left = 0
         self._deadline = self._timer_at = inf
         self._small_request = True
         self._headers: dict[bytes, bytes] = {}
         self._chunks: list[bytes] = []
-        self._answer: Response | None = None
+        self._response: Response | None = None
         self._complete = False
         self._keep_alive = False
 
-    def ask(self, request: bytes, seconds: float, room: int) -> asyncio.Future[Response | Unknown]:
-        """Write a request, and read at most `room` bytes. If you stop waiting, `abort`."""
+    def request(
+        self, request: bytes, seconds: float, byte_limit: int
+    ) -> asyncio.Future[Response | Unknown]:
+        """Write a request, and read at most `byte_limit` bytes. To stop waiting, call `abort`."""
         self._waiter = waiter = self._loop.create_future()
-        self._room = room
+        self._bytes_left = byte_limit
         self._small_request = len(request) <= _LARGEST_REQUEST_BEFORE_REUSE
         self._complete = self._keep_alive = False
         self._deadline = deadline = monotonic() + seconds
@@ -44,9 +49,9 @@ class Connection(asyncio.Protocol):
         self.transport.write(request)
         return waiter
 
-    def abort(self, doubt: Unknown = NO_ANSWER) -> None:
-        """Drop what is still buffered. A status that has arrived stands."""
-        self._settle(self._answer or doubt)
+    def abort(self, outcome: Unknown = NO_ANSWER) -> None:
+        """Drop what is still buffered. If a status has arrived, that response is the result."""
+        self._settle(self._response or outcome)
         self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -55,56 +60,56 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self._waiter is None:
-            self.abort()  # Nobody asked, so the next request would get the wrong answer.
+            self.abort()  # Unsolicited data would be read as the next response.
             return
-        room = self._room
-        self._room = room - len(data)
+        byte_limit = self._bytes_left
+        self._bytes_left = byte_limit - len(data)
         try:
-            self._parser.feed_data(data[:room])
+            self._parser.feed_data(data[:byte_limit])
         except (HttpParserError, HttpParserUpgrade):
             self.abort()
             return
-        if self._room < 0:
+        if self._bytes_left < 0:
             self.abort()
-        elif self._complete and (answer := self._answer):
-            self._finish(answer)
+        elif self._complete and (response := self._response):
+            self._finish(response)
 
     def connection_lost(self, error: Exception | None) -> None:
-        answer, headers = self._answer, self._headers
+        response, headers = self._response, self._headers
         framed = b"content-length" in headers or b"transfer-encoding" in headers
-        if answer and error is None and not framed:
-            answer.body = b"".join(self._chunks)
-        self._settle(answer or NO_ANSWER)
+        if response and error is None and not framed:
+            response.body = b"".join(self._chunks)
+        self._settle(response or NO_ANSWER)
         if self._timer:
             self._timer.cancel()
 
     def on_message_begin(self) -> None:
-        self._keep_alive = False  # It stays so if this is a second answer to one request.
+        self._keep_alive = False  # It stays so if this is a second response to one request.
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._answer is None:  # Not a trailer.
+        if self._response is None:  # Not a trailer.
             self._headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
-        if self._answer is not None:
+        if self._response is not None:
             return
         if (status := self._parser.get_status_code()) < 200:
             self._headers = {}
             return
-        self._answer = Response(status, self._headers)
+        self._response = Response(status, self._headers)
         self._complete = self._tunnel
 
     def on_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
 
     def on_message_complete(self) -> None:
-        if self._answer is not None and not self._complete:
-            self._answer.body = b"".join(self._chunks)
+        if self._response is not None and not self._complete:
+            self._response.body = b"".join(self._chunks)
             self._complete = True
             self._keep_alive = self._parser.should_keep_alive()
 
     def _set_timer(self, at: float) -> None:
-        """One timer serves many requests, since setting one for each is dear."""
+        """One timer serves many requests, since setting one for each is expensive."""
         if self._timer:
             self._timer.cancel()
         self._timer_at = at
@@ -118,18 +123,18 @@ class Connection(asyncio.Protocol):
         else:
             self._timer_at = inf
 
-    def _finish(self, answer: Response) -> None:
-        self._settle(answer)
+    def _finish(self, response: Response) -> None:
+        self._settle(response)
         if self._tunnel or (self._keep_alive and self._small_request):
             self._deadline = inf
-        elif answer.ok:
+        elif response.ok:
             self.transport.close()  # Sends the rest of the request, until the timer ends it.
         else:
             self.transport.abort()
 
     def _settle(self, result: Response | Unknown) -> None:
         waiter, self._waiter = self._waiter, None
-        self._answer, self._headers = None, {}
+        self._response, self._headers = None, {}
         self._chunks.clear()
         if waiter is not None and not waiter.done():
             waiter.set_result(result)

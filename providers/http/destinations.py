@@ -1,4 +1,4 @@
-"""Posts to URLs that someone else chose, connecting only to addresses that we have checked."""
+"""Posts to URLs that came in requests, connecting only to addresses that we have checked."""
 
 import asyncio
 import socket
@@ -42,6 +42,8 @@ def resolve(host: str) -> list[str]:
 
 
 class Destinations:
+    """Resolves and checks a host, caches its allowed addresses, and posts to one of them."""
+
     def __init__(self, settings: HttpSettings, allow_networks: Sequence[Network]) -> None:
         self._allow_networks = allow_networks
         self._call_seconds = settings.call_seconds

@@ -20,14 +20,16 @@ CONNECT_TIMEOUT = Failed(Fault.PROVIDER, "connect_timeout", "no connection was m
 CONNECT_FAILED = Failed(Fault.PROVIDER, "connect_failed", "the connection was refused or broke")
 DNS_FAILED = Failed(Fault.PROVIDER, "dns_failed", "the host name could not be resolved in time")
 _TLS_FAILED = Failed(Fault.PROVIDER, "tls_failed", "the TLS handshake or the certificate failed")
-_LARGEST_PROXY_ANSWER = 16 * 1024
+_LARGEST_PROXY_RESPONSE = 16 * 1024
 
 
 class _NoTunnel(Exception):
-    """The text holds nothing from the proxy's URL, which may have a password."""
+    """The proxy opened no tunnel. The text omits the proxy's URL, which may hold a password."""
 
 
 class Dialler:
+    """Opens a connection, or returns the reason why it could not as a `Failed`."""
+
     def __init__(self, settings: HttpSettings, alpn: str = "http/1.1") -> None:
         self._ca_file = settings.ca_file
         self._seconds = settings.connect_seconds
@@ -36,7 +38,7 @@ class Dialler:
     async def dial(
         self, new: Callable[[], ProtocolT], origin: UrlOrigin, address: str | None, seconds: float
     ) -> ProtocolT | Failed:
-        """With an `address`, neither DNS nor a proxy is asked: their answer could differ."""
+        """With an `address`, DNS and the proxy are skipped: either could lead to another."""
         try:
             async with asyncio.timeout(min(seconds, self._seconds)):
                 if address is None and (proxy := _proxy_for(origin)):
@@ -76,11 +78,15 @@ class Dialler:
             lambda: Connection(tunnel=True), proxy.origin, proxy.origin.host, "http/1.1"
         )
         try:
-            answer = await tunnel.ask(f"{head}\r\n".encode(), self._seconds, _LARGEST_PROXY_ANSWER)
-            if not isinstance(answer, Response) or (answer.ok and tunnel.transport.is_closing()):
+            response = await tunnel.request(
+                f"{head}\r\n".encode(), self._seconds, _LARGEST_PROXY_RESPONSE
+            )
+            if not isinstance(response, Response) or (
+                response.ok and tunnel.transport.is_closing()
+            ):
                 raise _NoTunnel("the proxy opened no tunnel")
-            if not answer.ok:
-                raise _NoTunnel(f"the proxy answered HTTP {answer.status}")
+            if not response.ok:
+                raise _NoTunnel(f"the proxy answered HTTP {response.status}")
             handover = _Handover()
             transport = await asyncio.get_running_loop().start_tls(
                 tunnel.transport,

@@ -38,6 +38,8 @@ def bearer(token: SecretStr) -> dict[str, str]:
 
 
 class HttpSettings(ProviderSettings):
+    """The settings of every provider that makes HTTP requests."""
+
     ca_file: CaFile | None = None
 
     @property
@@ -47,7 +49,7 @@ class HttpSettings(ProviderSettings):
 
 
 class Response:
-    """A response. Its body is empty if it was cut off, too large or too slow."""
+    """An HTTP response. Its body is empty if it was cut off, too large or too slow."""
 
     __slots__ = ("_headers", "body", "ok", "status")
 

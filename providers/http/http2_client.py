@@ -15,12 +15,14 @@ from schemas.outcomes import Failed, Fault
 
 # Apple wants connections kept, and a NAT may forget a quiet one without telling either end.
 IDLE_SECONDS = 60.0
-_NO_ROOM = Failed(Fault.PROVIDER, "connect_timeout", "the server gave the request no turn in time")
+_NO_CAPACITY = Failed(Fault.PROVIDER, "connect_timeout", "the server had no free stream in time")
 # They change too often, or are too secret, for the server's table of headers.
 _NOT_INDEXED = frozenset({":path", "authorization", "apns-id"})
 
 
 class Http2Client:
+    """Posts over one shared connection, and replaces it when it closes, idles or times out."""
+
     def __init__(self, settings: HttpSettings) -> None:
         self._call_seconds = settings.call_seconds
         self._dialler = Dialler(settings, "h2")
@@ -37,21 +39,24 @@ class Http2Client:
         now = monotonic()
         deadline = now + self._call_seconds
         connection = self._connection
-        if connection and now - connection.heard_at > IDLE_SECONDS:
+        if connection and now - connection.last_read_at > IDLE_SECONDS:
             connection.retire()
-        if connection is None or connection.retired or not connection.has_room(len(body)):
+        if connection is None or connection.retired or not connection.has_capacity(len(body)):
             try:
                 # Half, so that a request that is written has time to be answered.
                 async with asyncio.timeout(self._call_seconds / 2):
-                    ready = await self._with_room(target.origin, len(body))
+                    ready = await self._with_capacity(target.origin, len(body))
             except TimeoutError:
-                if self._connection and self._connection.heard_at < now + self._call_seconds / 4:
+                if (
+                    self._connection
+                    and self._connection.last_read_at < now + self._call_seconds / 4
+                ):
                     self._connection.retire()  # Silent, rather than busy.
-                return _NO_ROOM
+                return _NO_CAPACITY
             if isinstance(ready, Failed):
                 return ready
             connection = ready
-        return await connection.ask(_fields(target, headers), body, deadline - monotonic())
+        return await connection.request(_fields(target, headers), body, deadline - monotonic())
 
     async def close(self) -> None:
         if self._dialling:
@@ -59,7 +64,7 @@ class Http2Client:
         if self._connection:
             self._connection.retire()
 
-    async def _with_room(self, origin: UrlOrigin, size: int) -> Http2Connection | Failed:
+    async def _with_capacity(self, origin: UrlOrigin, size: int) -> Http2Connection | Failed:
         connection = self._connection
         if connection is None or connection.retired:
             # Calls share one attempt, which outlives any of them that is cancelled.
@@ -69,7 +74,7 @@ class Http2Client:
                 return dialled
             connection = dialled
         while not connection.retired:
-            if connection.has_room(size):
+            if connection.has_capacity(size):
                 return connection
             connection.changed.clear()
             await connection.changed.wait()

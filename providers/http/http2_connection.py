@@ -26,8 +26,9 @@ _CONFIGURATION = H2Configuration(validate_outbound_headers=False, normalize_outb
 
 
 class _PlainEncoder(Encoder):
+    """Encodes headers without Huffman coding, which in Python costs more than it saves."""
+
     def encode(self, headers: Iterable[Any], huffman: bool = False) -> bytes:
-        """Huffman coding in Python costs far more than the bytes that it saves."""
         return super().encode(headers, huffman)
 
 
@@ -35,32 +36,34 @@ class _PlainEncoder(Encoder):
 class _Call:
     waiter: asyncio.Future[Result]
     timer: asyncio.TimerHandle
-    answer: Response | None = None
+    response: Response | None = None
     body: bytes = b""
 
 
 class Http2Connection(asyncio.Protocol):
+    """Sends each request on its own stream, and matches responses and resets to it."""
+
     _transport: asyncio.Transport
 
     def __init__(self) -> None:
         self._h2 = H2Connection(_CONFIGURATION)
         self._h2.encoder = _PlainEncoder()
         self._calls: dict[int, _Call] = {}
-        self._greeted = False  # Until the server's settings arrive, its limits are unknown.
+        self._has_settings = False  # Until the server's settings arrive, its limits are unknown.
         self.retired = False
-        self.heard_at = monotonic()
-        self.changed = asyncio.Event()  # There may be room now, or it has retired.
+        self.last_read_at = monotonic()
+        self.changed = asyncio.Event()  # Set when capacity may have changed, or on retiring.
 
-    def has_room(self, size: int) -> bool:
+    def has_capacity(self, size: int) -> bool:
         limits = self._h2.remote_settings
         return (
-            self._greeted
+            self._has_settings
             and len(self._calls) < limits.max_concurrent_streams
             and size <= min(self._h2.outbound_flow_control_window, limits.initial_window_size)
         )
 
-    async def ask(self, headers: Headers, body: bytes, seconds: float) -> Result:
-        """Needs `has_room`, and a body that fits one frame."""
+    async def request(self, headers: Headers, body: bytes, seconds: float) -> Result:
+        """Needs `has_capacity`, and a body that fits one frame."""
         loop, stream = asyncio.get_running_loop(), self._h2.get_next_available_stream_id()
         self._h2.send_headers(stream, headers)
         self._h2.send_data(stream, body, end_stream=True)
@@ -87,14 +90,14 @@ class Http2Connection(asyncio.Protocol):
         self._flush()
 
     def data_received(self, data: bytes) -> None:
-        self.heard_at = monotonic()
+        self.last_read_at = monotonic()
         try:
             happened = self._h2.receive_data(data)
         except H2Error:
             self.connection_lost(None)
             return
-        overgrown = [stream for event in happened if (stream := self._note(event))]
-        for stream in overgrown:  # Afterwards, as a later event may have ended the stream.
+        oversized = [stream for event in happened if (stream := self._handle(event))]
+        for stream in oversized:  # Afterwards, as a later event may have ended the stream.
             self._abandon(stream)
         self._flush()
         self.changed.set()
@@ -107,28 +110,28 @@ class Http2Connection(asyncio.Protocol):
         for stream in list(self._calls):
             self._end(stream, NO_ANSWER)
 
-    def _note(self, event: events.Event) -> int | None:
-        """The stream, if its answer has grown too large."""
+    def _handle(self, event: events.Event) -> int | None:
+        """Apply an event. Returns its stream if the response has grown too large."""
         match event:
             case events.ResponseReceived(stream_id=stream) if stream in self._calls:
                 headers = dict(event.headers)
                 status = headers.get(b":status", b"")
                 if len(status) == 3 and status.isdigit():
-                    self._calls[stream].answer = Response(int(status), headers)
+                    self._calls[stream].response = Response(int(status), headers)
             case events.DataReceived(stream_id=stream):
                 self._h2.acknowledge_received_data(event.flow_controlled_length, stream)
                 if call := self._calls.get(stream):
                     call.body += event.data
                     return stream if len(call.body) > _LARGEST_BODY else None
             case events.StreamEnded(stream_id=stream):
-                if (call := self._calls.get(stream)) and call.answer:
-                    call.answer.body = call.body
+                if (call := self._calls.get(stream)) and call.response:
+                    call.response.body = call.body
                 self._end(stream, NO_ANSWER)
             case events.StreamReset(stream_id=stream):
                 refused = event.error_code == ErrorCodes.REFUSED_STREAM
                 self._end(stream, _NOT_PROCESSED if refused else NO_ANSWER)
             case events.RemoteSettingsChanged():
-                self._greeted = True
+                self._has_settings = True
             case events.ConnectionTerminated(last_stream_id=last):
                 for stream in [each for each in self._calls if last is not None and each > last]:
                     self._end(stream, _NOT_PROCESSED)
@@ -145,11 +148,11 @@ class Http2Connection(asyncio.Protocol):
             self._flush()
             self._end(stream, result)
 
-    def _end(self, stream: int, without_answer: Result) -> None:
+    def _end(self, stream: int, without_response: Result) -> None:
         if call := self._calls.pop(stream, None):
             call.timer.cancel()
             if not call.waiter.done():
-                call.waiter.set_result(call.answer or without_answer)
+                call.waiter.set_result(call.response or without_response)
             self.changed.set()
             if self.retired:
                 self.retire()

@@ -15,6 +15,8 @@ Route = tuple[UrlOrigin, str | None]  # With the address that the connection is 
 
 
 class HttpPool:
+    """Holds idle connections by route, and closes those that stay idle too long."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._by_route: dict[Route, list[Connection]] = {}

@@ -12,6 +12,8 @@ INCOMPLETE = Failed(Fault.REFUSED, "incomplete", "this provider needs a subject 
 
 
 class EmailApi(ApiProvider[ApiSettingsT]):
+    """An HTTP API for email. It checks a message's addresses, and then calls `submit`."""
+
     channels = frozenset({Channel.EMAIL})
 
     def __init__(self, settings: ApiSettingsT, site: Site) -> None:

@@ -19,6 +19,8 @@ _LINE_BREAKS_AND_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
 
 class Mailbox(Record):
+    """An email address and its display name."""
+
     address: str  # Its domain is ASCII. Its local part may not be.
     name: str = ""
 
@@ -32,6 +34,8 @@ class Mailbox(Record):
 
 
 class Parties(Record):
+    """The sender, recipient and reply-to mailbox of one email."""
+
     sender: Mailbox
     to: Mailbox
     reply_to: Mailbox | None

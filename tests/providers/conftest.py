@@ -89,9 +89,9 @@ def hear(provider):
 
     async def hear(signed):
         await verified(provider, signed.record())
-        news = provider.parse(signed.record())
-        signals = [each for each in news if isinstance(each, ConsentSignal)]
-        statuses = [each.status.value for each in news if each not in signals]
+        events = provider.parse(signed.record())
+        signals = [each for each in events if isinstance(each, ConsentSignal)]
+        statuses = [each.status.value for each in events if each not in signals]
         return statuses + [f"{'lift ' * s.lifted}{s.reason} {s.address}" for s in signals]
 
     return hear

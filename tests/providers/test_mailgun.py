@@ -28,7 +28,7 @@ async def test_the_sdk_builds_the_same_request_and_accepts_the_fakes_signature(r
 
 
 @pytest.mark.parametrize(
-    ("kind", "changes", "news"),
+    ("kind", "changes", "expected"),
     [
         ("failed", {"severity": "temporary", "reason": "bounce"}, ["deferred"]),
         ("failed", {"reason": "bounce"}, ["bounced", f"hard_bounce {EMAIL}"]),
@@ -38,8 +38,8 @@ async def test_the_sdk_builds_the_same_request_and_accepts_the_fakes_signature(r
         ("unsubscribed", {}, ["unsubscribed", f"opt_out {EMAIL}"]),
     ],
 )
-async def test_events_in_our_terms(rig, accepted, hear, kind, changes, news):
-    assert await hear(rig.fake.callback(rig.fake.event(accepted, kind, **changes))) == news
+async def test_events_in_our_terms(rig, accepted, hear, kind, changes, expected):
+    assert await hear(rig.fake.callback(rig.fake.event(accepted, kind, **changes))) == expected
 
 
 async def test_a_good_signature_vouches_for_no_other_message_or_person(rig, accepted, hear):

@@ -41,7 +41,7 @@ async def test_the_request_is_the_one_that_the_sdk_builds(rig, provider):
 
 
 @pytest.mark.parametrize(
-    ("kind", "changes", "news"),
+    ("kind", "changes", "expected"),
     [
         ("Bounce", {"Type": "HardBounce"}, ["bounced", f"hard_bounce {EMAIL}"]),
         ("Bounce", {"Type": "SoftBounce"}, ["undelivered"]),
@@ -54,8 +54,8 @@ async def test_the_request_is_the_one_that_the_sdk_builds(rig, provider):
         (CHANGE, {"SuppressSending": False, "Origin": "Customer"}, [f"lift hard_bounce {EMAIL}"]),
     ],
 )
-async def test_events_in_our_terms(rig, accepted, hear, kind, changes, news):
-    assert await hear(rig.fake.callback(accepted, kind, **changes)) == news
+async def test_events_in_our_terms(rig, accepted, hear, kind, changes, expected):
+    assert await hear(rig.fake.callback(accepted, kind, **changes)) == expected
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ async def test_the_sdk_accepts_the_fakes_signatures(rig, accepted):
 
 
 @pytest.mark.parametrize(
-    ("kind", "changes", "news"),
+    ("kind", "changes", "expected"),
     [
         ("bounced", PERMANENT, ["bounced", f"hard_bounce {EMAIL}"]),
         ("bounced", {**PERMANENT, "to": [EMAIL, "sam@example.com"]}, ["bounced"]),
@@ -48,8 +48,8 @@ async def test_the_sdk_accepts_the_fakes_signatures(rig, accepted):
         ("complained", {"tags": {"notify_tenant": "globex"}}, []),
     ],
 )
-async def test_events_in_our_terms(rig, accepted, hear, kind, changes, news):
-    assert await hear(rig.fake.callback(accepted, kind, **changes)) == news
+async def test_events_in_our_terms(rig, accepted, hear, kind, changes, expected):
+    assert await hear(rig.fake.callback(accepted, kind, **changes)) == expected
 
 
 async def test_a_look_up_takes_an_opened_message_as_delivered(rig, provider, accepted):

@@ -25,7 +25,7 @@ async def test_a_session_token_is_signed_and_never_stored(rig, build):
 
 
 @pytest.mark.parametrize(
-    ("kind", "details", "news"),
+    ("kind", "details", "expected"),
     [
         ("Bounce", bounce("Permanent", "5.1.1"), ["bounced", f"hard_bounce {EMAIL}"]),
         ("Bounce", bounce("Permanent", "5.7.1"), ["undelivered"]),
@@ -40,8 +40,8 @@ async def test_a_session_token_is_signed_and_never_stored(rig, build):
         ),
     ],
 )
-async def test_events_in_our_terms(rig, accepted, hear, kind, details, news):
-    assert await hear(rig.fake.callback(accepted, kind, **details)) == news
+async def test_events_in_our_terms(rig, accepted, hear, kind, details, expected):
+    assert await hear(rig.fake.callback(accepted, kind, **details)) == expected
 
 
 async def test_another_tenants_event_is_ignored(rig, build, hear):

@@ -45,20 +45,20 @@ async def test_a_long_text_is_delivered_only_whole(rig, provider, parts, status,
 
 
 @pytest.mark.parametrize(
-    ("status", "code", "news"),
+    ("status", "code", "expected"),
     [
         ("failed", 2, ["undelivered"]),
         ("failed", 3, ["bounced", f"hard_bounce {PHONE}"]),
         ("rejected", 9, ["undelivered", f"opt_out {PHONE}"]),
     ],
 )
-async def test_callbacks_and_look_ups_agree(rig, provider, accepted, hear, status, code, news):
+async def test_callbacks_and_look_ups_agree(rig, provider, accepted, hear, status, code, expected):
     rig.fake.set_status(accepted, status, str(code))
 
     receipt = await provider.look_up(accepted.id, "")
 
-    assert await hear(rig.fake.callback(accepted, status, code)) == news
-    assert (receipt.status, receipt.opted_out) == (news[0], code == 9)
+    assert await hear(rig.fake.callback(accepted, status, code)) == expected
+    assert (receipt.status, receipt.opted_out) == (expected[0], code == 9)
 
 
 @pytest.mark.parametrize("way", ["query", "form", "json"])

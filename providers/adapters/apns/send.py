@@ -38,7 +38,7 @@ _LARGEST_PAYLOAD = 4096
 _DEVICE_TOKEN = re.compile(r"[0-9A-Fa-f]{32,400}")
 _APPLE_ID = r"^[A-Z0-9]{10}$"
 _WANTED = "the text of a .p8 key from Apple"
-_NOT_APPLES = Failed(Fault.REFUSED, "invalid_token", "the address is not an APNs device token")
+_INVALID_TOKEN = Failed(Fault.REFUSED, "invalid_token", "the address is not an APNs device token")
 _TOO_LARGE = Failed(Fault.MESSAGE, "PayloadTooLarge", "APNs takes 4,096 bytes at most")
 
 
@@ -51,6 +51,8 @@ class ApnsSettings(ApiSettings):
 
 
 class Apns(Provider[ApnsSettings]):
+    """Sends push notifications over HTTP/2, with a signed provider token."""
+
     settings_model = ApnsSettings
     channels = frozenset({Channel.PUSH})
 
@@ -66,7 +68,7 @@ class Apns(Provider[ApnsSettings]):
     async def send(self, message: Message) -> Outcome:
         content = message.content
         if not _DEVICE_TOKEN.fullmatch(content.to):
-            return _NOT_APPLES
+            return _INVALID_TOKEN
         data = content.data or {}
         aps = dict(untrusted.mapping(data.get("aps")))
         if shown := alert(content):
@@ -85,14 +87,14 @@ class Apns(Provider[ApnsSettings]):
             "apns-priority": "10" if visible else "5",
         }
         target = locate(f"{self.settings.base_url}/3/device/{content.to}")
-        answer = await self._client.post(target, headers, body)
-        if not isinstance(answer, Response):
-            return answer
-        if answer.ok:
-            return Sent(untrusted.token(answer.header("apns-id")), summary(answer))
-        code = untrusted.token(answer.fields().get("reason"))
+        response = await self._client.post(target, headers, body)
+        if not isinstance(response, Response):
+            return response
+        if response.ok:
+            return Sent(untrusted.token(response.header("apns-id")), summary(response))
+        code = untrusted.token(response.fields().get("reason"))
         fault, one_device = _FAULTS.get(code or ""), code == "TooManyRequests"
-        return refusal(answer, API_FAULTS, code=code, fault=fault, recipient_only=one_device)
+        return refusal(response, API_FAULTS, code=code, fault=fault, recipient_only=one_device)
 
     async def close(self) -> None:
         await self._client.close()

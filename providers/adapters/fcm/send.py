@@ -43,6 +43,8 @@ class FcmSettings(ApiSettings):
 
 
 class Fcm(ApiProvider[FcmSettings]):
+    """Sends push notifications with a service account's access token."""
+
     settings_model = FcmSettings
     rates = per_second(10_000)
     channels = frozenset({Channel.PUSH})
@@ -63,21 +65,21 @@ class Fcm(ApiProvider[FcmSettings]):
             return token
         body = msgspec.json.encode({"message": _message(message.content)})
         headers = {**JSON_HEADERS, "authorization": f"Bearer {token}"}
-        answer = await self.post(self._path, body, headers, now + self._call_seconds)
-        if not isinstance(answer, Response):
-            return answer
-        if answer.ok:
-            return Sent(untrusted.token(answer.fields().get("name")), summary(answer))
-        error = untrusted.mapping(answer.fields().get("error"))
+        response = await self.post(self._path, body, headers, now + self._call_seconds)
+        if not isinstance(response, Response):
+            return response
+        if response.ok:
+            return Sent(untrusted.token(response.fields().get("name")), summary(response))
+        error = untrusted.mapping(response.fields().get("error"))
         details = untrusted.mappings(error.get("details"))
         own = [d.get("errorCode") for d in details if str(d.get("@type")).endswith("FcmError")]
         code = untrusted.token(own[0] if own else error.get("status"))
         text = untrusted.text(error.get("message"))
-        if answer.status == 401 and not own:
+        if response.status == 401 and not own:
             self._tokens.forget(token)
-        if answer.status == 429 and not answer.header("retry-after"):
-            return Throttled(_QUOTA_WINDOW, summary(answer, code, text))
-        return refusal(answer, API_FAULTS, code=code, text=text, fault=_FAULTS.get(code or ""))
+        if response.status == 429 and not response.header("retry-after"):
+            return Throttled(_QUOTA_WINDOW, summary(response, code, text))
+        return refusal(response, API_FAULTS, code=code, text=text, fault=_FAULTS.get(code or ""))
 
     async def close(self) -> None:
         await self._tokens.close()

@@ -25,9 +25,10 @@ _WANTED = "a service account's JSON key"
 
 
 class AccessTokens:
-    """The key file's own `token_uri` is ignored: a file must not choose where we connect."""
+    """Fetches an access token, and caches it until shortly before it expires."""
 
     def __init__(self, key_file: SecretStr, scope: str, url: str, client: HttpClient) -> None:
+        # The key file's `token_uri` is ignored: a file must not choose where we connect.
         account = untrusted.json_object(key_file.get_secret_value())
         pem = account.get("private_key")
         self._key = private_key(pem, RSAPrivateKey, "service_account", _WANTED)  # type: ignore[type-abstract]
@@ -64,14 +65,14 @@ class AccessTokens:
         assertion = jwt.encode(claims | times, self._key, "RS256", named)
         body = encode_form({"grant_type": _GRANT, "assertion": assertion})
         headers = {"content-type": FORM_TYPE}
-        answer = await self._client.request(locate(self._url), headers, body, deadline)
-        if not isinstance(answer, Response):
+        response = await self._client.request(locate(self._url), headers, body, deadline)
+        if not isinstance(response, Response):
             # Whatever became of this request, the message itself was never written.
-            return Failed(Fault.PROVIDER, answer.code, f"no access token: {answer.message}")
-        fields = answer.fields()
+            return Failed(Fault.PROVIDER, response.code, f"no access token: {response.message}")
+        fields = response.fields()
         token, lifetime = fields.get("access_token"), fields.get("expires_in")
-        if not answer.ok or not isinstance(token, str) or not isinstance(lifetime, int):
-            response = summary(answer, untrusted.token(fields.get("error")))
-            return Failed(Fault.PROVIDER, "token_refused", "Google gave no access token", response)
+        if not response.ok or not isinstance(token, str) or not isinstance(lifetime, int):
+            kept = summary(response, untrusted.token(fields.get("error")))
+            return Failed(Fault.PROVIDER, "token_refused", "Google gave no access token", kept)
         self._token, self._until = token, now + min(lifetime, _LIFETIME_SECONDS) * _USED_FOR
         return token

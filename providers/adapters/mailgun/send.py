@@ -6,9 +6,9 @@ from pydantic import Field
 
 from providers.adapters.mailgun import webhooks
 from providers.adapters.mailgun.webhooks import PROOF_TAG, SigningKey
-from providers.base import Message, Site, receipts_from
+from providers.base import Message, ProviderEvents, Site, receipts_from
 from providers.common import untrusted
-from providers.common.events import REFERENCE_TAG, News, most_telling
+from providers.common.events import REFERENCE_TAG, most_significant
 from providers.common.signatures import configured
 from providers.http.api import ApiSettings
 from providers.http.exchange import BaseUrl, Credential, Response
@@ -34,6 +34,8 @@ class MailgunSettings(ApiSettings):
 
 
 class Mailgun(EmailApi[MailgunSettings]):
+    """Sends MIME email, and gets receipts from webhooks or the Events API."""
+
     settings_model = MailgunSettings
     receipts_need = ("signing_key", "look_up")
 
@@ -60,17 +62,17 @@ class Mailgun(EmailApi[MailgunSettings]):
         # Mailgun keeps our Message-ID as its id, so a call in doubt can be looked up.
         mime = compose(message.content, people, f"<{message.reference}@{domain}>")
         content_type, body = encode_multipart(form, "message", mime)
-        answer = await self.post(
+        response = await self.post(
             f"/v3/{domain}/messages.mime", body, {"content-type": content_type}
         )
-        if not isinstance(answer, Response):
-            return answer
-        if answer.body.startswith(b"Mailgun Magnificent API"):
+        if not isinstance(response, Response):
+            return response
+        if response.body.startswith(b"Mailgun Magnificent API"):
             return _NOT_THE_API
-        fields = answer.fields()
-        if answer.ok:
-            return Sent(webhooks.message_id(fields.get("id")), summary(answer))
-        return refusal(answer, API_FAULTS, text=untrusted.text(fields.get("message")))
+        fields = response.fields()
+        if response.ok:
+            return Sent(webhooks.message_id(fields.get("id")), summary(response))
+        return refusal(response, API_FAULTS, text=untrusted.text(fields.get("message")))
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         if not self.settings.look_up:
@@ -82,10 +84,10 @@ class Mailgun(EmailApi[MailgunSettings]):
             return None
         found = looked_up(await self.get(f"/v3/{domain}/events", {"message-id": wanted}))
         receipts = map(webhooks.receipt, listed(found, "items"))
-        return most_telling(each for each in receipts if each.provider_message_id == wanted)
+        return most_significant(each for each in receipts if each.provider_message_id == wanted)
 
     def verify(self, callback: Callback) -> None:
         configured(self._key, "signing_key").verify(callback, self.settings.callback_tolerance)
 
-    def parse(self, callback: Callback) -> News:
+    def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback, configured(self._key, "signing_key"))

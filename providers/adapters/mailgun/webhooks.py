@@ -13,8 +13,9 @@ from typing import Any
 from msgspec.structs import replace
 from pydantic import SecretStr
 
+from providers.base import ProviderEvents
 from providers.common import untrusted
-from providers.common.events import REFERENCE_TAG, News, blames_the_address, with_consent
+from providers.common.events import REFERENCE_TAG, blames_the_address, with_consent
 from providers.common.signatures import require_fresh, require_match, signed_bytes
 from schemas.outcomes import Callback, Receipt, ReceiptStatus
 from schemas.vocabulary import Channel, SuppressionReason
@@ -32,13 +33,15 @@ _STATUSES = {
     "unsubscribed": ReceiptStatus.UNSUBSCRIBED,
 }
 _BOUNCES = ("bounce", "suppress-bounce")
-_SAID_NO = {
+_SUPPRESSION_REASONS = {
     "suppress-unsubscribe": SuppressionReason.OPT_OUT,
     "suppress-complaint": SuppressionReason.COMPLAINT,
 }
 
 
 class SigningKey:
+    """Verifies Mailgun's signatures, and makes the proof that each message carries."""
+
     def __init__(self, secret: SecretStr, tenant: str) -> None:
         self._key = secret.get_secret_value().encode()
         self._tenant = tenant
@@ -65,19 +68,19 @@ def message_id(value: object) -> str | None:
     return untrusted.token(value.strip("<>")) if isinstance(value, str) else None
 
 
-def parse(callback: Callback, key: SigningKey) -> News:
+def parse(callback: Callback, key: SigningKey) -> ProviderEvents:
     event = untrusted.mapping(untrusted.json_object(callback.body).get("event-data"))
     variables = untrusted.mapping(event.get("user-variables"))
     recipient = event.get("recipient")
     expected = key.proof(variables.get(REFERENCE_TAG), recipient).encode()
     if not hmac.compare_digest(expected, signed_bytes(str(variables.get(PROOF_TAG)))):
         return []
-    news = receipt(event)
-    if not (news.provider_message_id or "").startswith(f"{news.reference}@"):
-        news = replace(news, provider_message_id=None)  # The proof does not vouch for it.
-    reason = _SAID_NO.get(str(event.get("reason"))) if news.opted_out else None
+    parsed = receipt(event)
+    if not (parsed.provider_message_id or "").startswith(f"{parsed.reference}@"):
+        parsed = replace(parsed, provider_message_id=None)  # The proof does not vouch for it.
+    reason = _SUPPRESSION_REASONS.get(str(event.get("reason"))) if parsed.opted_out else None
     # Mailgun's own event ids are unique only within a day.
-    return with_consent(news, Channel.EMAIL, recipient, reason=reason)
+    return with_consent(parsed, Channel.EMAIL, recipient, reason=reason)
 
 
 def receipt(event: dict[str, Any]) -> Receipt:
@@ -100,5 +103,5 @@ def receipt(event: dict[str, Any]) -> Receipt:
         code or reason,
         text,
         untrusted.epoch_time(event.get("timestamp")),
-        opted_out=status is ReceiptStatus.UNDELIVERED and reason in _SAID_NO,
+        opted_out=status is ReceiptStatus.UNDELIVERED and reason in _SUPPRESSION_REASONS,
     )

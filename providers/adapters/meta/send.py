@@ -3,9 +3,8 @@
 from pydantic import Field
 
 from providers.adapters.meta import webhooks
-from providers.base import Message, Site, per_second, receipts_from
+from providers.base import Message, ProviderEvents, Site, per_second, receipts_from
 from providers.common import untrusted
-from providers.common.events import News
 from providers.common.signatures import configured
 from providers.http.api import ApiProvider, ApiSettings
 from providers.http.exchange import BaseUrl, Credential, Response, bearer
@@ -17,7 +16,7 @@ from schemas.vocabulary import Channel
 _TOO_FAST_FOR_ONE_PERSON = "131056"
 _THROTTLES = ("4", "80007", "130429", "131048", _TOO_FAST_FOR_ONE_PERSON)
 _CAUSE_UNKNOWN = "131000"
-# Others are the message's. 131026 has causes besides the number.
+# Any other code is the message's fault. That includes 131026, which need not mean a dead number.
 _FAULTS = {
     **dict.fromkeys(map(str, (0, 3, 10, 190, *range(200, 300), 131005)), Fault.PROVIDER),  # Access.
     **dict.fromkeys(("368", "131031", "131042", "131045"), Fault.PROVIDER),  # The account.
@@ -39,6 +38,8 @@ class MetaSettings(ApiSettings):
 
 
 class Meta(ApiProvider[MetaSettings]):
+    """Sends WhatsApp messages, and reads their statuses and replies from webhooks."""
+
     settings_model = MetaSettings
     rates = per_second(80)
     channels = frozenset({Channel.WHATSAPP})
@@ -64,9 +65,9 @@ class Meta(ApiProvider[MetaSettings]):
     async def send(self, message: Message) -> Outcome:
         content = message.content
         if template := untrusted.mapping((content.data or {}).get("template")):
-            kind, said = "template", template
+            kind, payload = "template", template
         elif content.body:
-            kind, said = "text", {"body": content.body}
+            kind, payload = "text", {"body": content.body}
         else:
             return _NO_CONTENT
         request = {
@@ -74,11 +75,11 @@ class Meta(ApiProvider[MetaSettings]):
             "recipient_type": "individual",
             "to": content.to,
             "type": kind,
-            kind: said,
+            kind: payload,
             "biz_opaque_callback_data": message.reference,
         }
-        answer = await self.post_json(f"/{self.settings.phone_number_id}/messages", request)
-        return _outcome(answer) if isinstance(answer, Response) else answer
+        response = await self.post_json(f"/{self.settings.phone_number_id}/messages", request)
+        return _outcome(response) if isinstance(response, Response) else response
 
     async def handshake(self, callback: Callback) -> str | None:
         if callback.method != "GET":
@@ -90,21 +91,21 @@ class Meta(ApiProvider[MetaSettings]):
         secret = configured(self.settings.app_secret, "app_secret")
         webhooks.verify(callback, secret.get_secret_value().encode())
 
-    def parse(self, callback: Callback) -> News:
+    def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback, self.settings.phone_number_id)
 
 
-def _outcome(answer: Response) -> Outcome:
-    fields = answer.fields()
-    if answer.ok:
+def _outcome(response: Response) -> Outcome:
+    fields = response.fields()
+    if response.ok:
         taken = untrusted.first_mapping(fields.get("messages"))
         held = untrusted.token(taken.get("message_status"))
-        return Sent(webhooks.message_id(taken), summary(answer, held))
+        return Sent(webhooks.message_id(taken), summary(response, held))
     code, text = webhooks.error(untrusted.mapping(fields.get("error")))
     if code == _CAUSE_UNKNOWN:
         return Unknown(_CAUSE_UNKNOWN, "Meta does not know what became of the message")
     return refusal(
-        answer,
+        response,
         API_FAULTS,
         code=code,
         text=text,

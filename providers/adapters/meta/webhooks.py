@@ -3,9 +3,9 @@
 import hmac
 from typing import Any
 
-from providers.base import BadCallback
+from providers.base import BadCallback, ProviderEvents
 from providers.common import untrusted
-from providers.common.events import News, keyword_consent
+from providers.common.events import keyword_consent
 from providers.common.signatures import require_match, signed_bytes
 from providers.http.forms import read_form
 from schemas.outcomes import Callback, Receipt, ReceiptStatus
@@ -48,19 +48,19 @@ def error(fields: dict[str, Any]) -> tuple[str | None, str | None]:
     return untrusted.token(fields.get("code")), untrusted.text(text)
 
 
-def parse(callback: Callback, phone_number_id: str) -> News:
-    news: News = []
+def parse(callback: Callback, phone_number_id: str) -> ProviderEvents:
+    events: ProviderEvents = []
     for entry in untrusted.mappings(untrusted.json_object(callback.body).get("entry")):
         for change in untrusted.mappings(entry.get("changes")):
             value = untrusted.mapping(change.get("value"))
-            # One app's webhook hears of all its numbers, which may be other tenants'.
+            # One app's webhook receives events for all its numbers, which may be other tenants'.
             if untrusted.mapping(value.get("metadata")).get("phone_number_id") != phone_number_id:
                 continue
             receipts = map(_receipt, untrusted.mappings(value.get("statuses")))
-            news += [each for each in receipts if each.provider_message_id or each.reference]
+            events += [each for each in receipts if each.provider_message_id or each.reference]
             for message in untrusted.mappings(value.get("messages")):
-                news += _inbound(message)
-    return news
+                events += _inbound(message)
+    return events
 
 
 def _receipt(status: dict[str, Any]) -> Receipt:
@@ -78,7 +78,7 @@ def _receipt(status: dict[str, Any]) -> Receipt:
     )
 
 
-def _inbound(message: dict[str, Any]) -> News:
+def _inbound(message: dict[str, Any]) -> ProviderEvents:
     # Not a button's text: "Cancel" under an appointment is not about our messages.
     text = untrusted.mapping(message.get("text")).get("body")
     number = untrusted.phone_number(message.get("from"))

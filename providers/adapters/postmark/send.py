@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from providers.adapters.postmark import webhooks
-from providers.base import Message, receipts_from
+from providers.base import Message, ProviderEvents, receipts_from
 from providers.common import untrusted
-from providers.common.events import REFERENCE_TAG, TENANT_TAG, News, most_telling
+from providers.common.events import REFERENCE_TAG, TENANT_TAG, most_significant
 from providers.common.signatures import configured, require_match, signed_bytes
 from providers.http.api import ApiSettings
 from providers.http.exchange import BaseUrl, Credential, Response
@@ -40,6 +40,8 @@ class PostmarkSettings(ApiSettings):
 
 
 class Postmark(EmailApi[PostmarkSettings]):
+    """Sends email, and gets receipts from webhooks or a message's history."""
+
     settings_model = PostmarkSettings
 
     @property
@@ -65,25 +67,28 @@ class Postmark(EmailApi[PostmarkSettings]):
             "Metadata": {REFERENCE_TAG: message.reference, TENANT_TAG: self.site.tenant},
             "MessageStream": self.settings.message_stream,
         }
-        answer = await self.post_json("/email", {name: v for name, v in email.items() if v})
-        if not isinstance(answer, Response):
-            return answer
-        fields = answer.fields()
+        response = await self.post_json("/email", {name: v for name, v in email.items() if v})
+        if not isinstance(response, Response):
+            return response
+        fields = response.fields()
         code = untrusted.token(fields.get("ErrorCode") or None)
-        if answer.ok and code is None:
-            return Sent(untrusted.token(fields.get("MessageID")), summary(answer))
+        if response.ok and code is None:
+            return Sent(untrusted.token(fields.get("MessageID")), summary(response))
         fault = self.sender_fault(people) if code in _UNVERIFIED_SENDER else _FAULTS.get(code or "")
         text = untrusted.text(fields.get("Message"))
-        return refusal(answer, API_FAULTS, code=code, text=text, fault=fault)
+        return refusal(response, API_FAULTS, code=code, text=text, fault=fault)
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         message_id = untrusted.path_segment(provider_message_id or await self._search(reference))
         if message_id is None:
             return None
-        answer = await self.get(f"/messages/outbound/{message_id}/details")
-        if isinstance(answer, Response) and answer.fields().get("ErrorCode") == _NO_SUCH_MESSAGE:
+        response = await self.get(f"/messages/outbound/{message_id}/details")
+        if (
+            isinstance(response, Response)
+            and response.fields().get("ErrorCode") == _NO_SUCH_MESSAGE
+        ):
             return None
-        found = looked_up(answer)
+        found = looked_up(response)
         word = untrusted.token(found.get("Status")) or "unknown"
         status = webhooks.HISTORY.get(word, ReceiptStatus.UNKNOWN)
         history = [Receipt(status, word, message_id)]
@@ -97,7 +102,7 @@ class Postmark(EmailApi[PostmarkSettings]):
                 history.append(webhooks.receipt({**record, "RecordType": "Bounce"}))
             else:
                 history.append(Receipt(status, word, message_id))
-        return most_telling(history)
+        return most_significant(history)
 
     def verify(self, callback: Callback) -> None:
         """Postmark signs nothing, so the webhook's URL holds a login."""
@@ -108,10 +113,10 @@ class Postmark(EmailApi[PostmarkSettings]):
             require_match([login.encode()], [callback.headers.get("authorization", "")])
 
     def for_storage(self, callback: Callback) -> Callback:
-        """The login would vouch for any body. Our signature vouches for this one."""
+        """Replace the login, which is valid for any body, with our signature of this body."""
         return replace(callback, headers={_SIGNATURE: self._sign(callback)})
 
-    def parse(self, callback: Callback) -> News:
+    def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback, self.site.tenant, self.settings.message_stream)
 
     def _password(self) -> bytes:

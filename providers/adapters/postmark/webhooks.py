@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from providers.base import ProviderEvents
 from providers.common import untrusted
-from providers.common.events import REFERENCE_TAG, News, event_id, is_ours, with_consent
+from providers.common.events import REFERENCE_TAG, event_id, is_ours, with_consent
 from schemas.outcomes import Callback, ConsentSignal, Receipt, ReceiptStatus
 from schemas.vocabulary import Channel, SuppressionReason
 
@@ -43,7 +44,7 @@ _SUPPRESSIONS = {
 }
 
 
-def parse(callback: Callback, tenant: str, stream: str) -> News:
+def parse(callback: Callback, tenant: str, stream: str) -> ProviderEvents:
     event = untrusted.json_object(callback.body)
     if not is_ours(untrusted.mapping(event.get("Metadata")), tenant):
         return []
@@ -51,8 +52,8 @@ def parse(callback: Callback, tenant: str, stream: str) -> News:
     if event.get("RecordType") != "SubscriptionChange":
         return with_consent(receipt(event), Channel.EMAIL, address, event.get("ID"))
     # Each stream has a list of its own: leaving a newsletter does not stop password resets.
-    whose = untrusted.address(address)
-    return [_change(event, whose)] if whose and event.get("MessageStream") == stream else []
+    recipient = untrusted.address(address)
+    return [_change(event, recipient)] if recipient and event.get("MessageStream") == stream else []
 
 
 def receipt(event: dict[str, Any]) -> Receipt:
@@ -75,7 +76,7 @@ def _change(event: dict[str, Any], address: str) -> ConsentSignal:
     lifted = event.get("SuppressSending") is False
     reason = _SUPPRESSIONS.get(str(event.get("SuppressionReason")), SuppressionReason.OPT_OUT)
     if lifted and event.get("Origin") != "Recipient":
-        reason = SuppressionReason.HARD_BOUNCE  # Only the person can take back their own no.
+        reason = SuppressionReason.HARD_BOUNCE  # Only the recipient can lift an opt-out.
     key = event_id(event.get("MessageID"), event.get("ChangedAt"), lifted)
     at = untrusted.iso_time(event.get("ChangedAt"))
     return ConsentSignal(Channel.EMAIL, address, reason, key, lifted, at)

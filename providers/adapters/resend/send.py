@@ -6,9 +6,9 @@ import msgspec
 from msgspec.structs import replace
 from pydantic import SecretStr
 
-from providers.base import Message, Site, per_second, receipts_from
+from providers.base import Message, ProviderEvents, Site, per_second, receipts_from
 from providers.common import untrusted
-from providers.common.events import TENANT_TAG, News, is_ours, most_telling, with_consent
+from providers.common.events import TENANT_TAG, is_ours, most_significant, with_consent
 from providers.common.signatures import WebhookKey, configured, verify_webhook
 from providers.http.api import JSON_HEADERS, ApiSettings
 from providers.http.exchange import BaseUrl, Credential, Response, bearer
@@ -59,6 +59,8 @@ class ResendSettings(ApiSettings):
 
 
 class Resend(EmailApi[ResendSettings]):
+    """Sends email with an idempotency key, and gets receipts from webhooks or look-ups."""
+
     settings_model = ResendSettings
     rates = per_second(2)
     receipts_need = ("signing_secret", "look_up")
@@ -95,26 +97,28 @@ class Resend(EmailApi[ResendSettings]):
         }
         body = msgspec.json.encode({name: value for name, value in email.items() if value})
         headers = {**JSON_HEADERS, "idempotency-key": message.idempotency_key}
-        answer = await self.post("/emails", body, headers)
-        if not isinstance(answer, Response):
-            return answer
-        if answer.ok:
-            return Sent(untrusted.token(answer.fields().get("id")), summary(answer))
-        return _refusal(answer, self.sender_fault(people))
+        response = await self.post("/emails", body, headers)
+        if not isinstance(response, Response):
+            return response
+        if response.ok:
+            return Sent(untrusted.token(response.fields().get("id")), summary(response))
+        return _refusal(response, self.sender_fault(people))
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         if not self.settings.look_up or not untrusted.path_segment(provider_message_id):
             return None
-        if is_missing(answer := await self.get(f"/emails/{provider_message_id}")):
+        if is_missing(response := await self.get(f"/emails/{provider_message_id}")):
             return None
-        word = untrusted.token(looked_up(answer).get("last_event")) or "unknown"
+        word = untrusted.token(looked_up(response).get("last_event")) or "unknown"
         status = _STATUSES.get(word, ReceiptStatus.UNKNOWN)
-        return most_telling([Receipt(status, word, provider_message_id, declined=word == _LISTED)])
+        return most_significant(
+            [Receipt(status, word, provider_message_id, declined=word == _LISTED)]
+        )
 
     def verify(self, callback: Callback) -> None:
         verify_webhook(configured(self._key, "signing_secret"), callback, "svix")
 
-    def parse(self, callback: Callback) -> News:
+    def parse(self, callback: Callback) -> ProviderEvents:
         event = untrusted.json_object(callback.body)
         data = untrusted.mapping(event.get("data"))
         family, _, word = (untrusted.token(event.get("type")) or "").partition(".")
@@ -143,13 +147,13 @@ def _attachment(file: Attachment) -> dict[str, str]:
     return {**described, "content": base64_text(file.content), **inline}
 
 
-def _refusal(answer: Response, sender_fault: Fault) -> Outcome:
-    fields = answer.fields()
+def _refusal(response: Response, sender_fault: Fault) -> Outcome:
+    fields = response.fields()
     code, text = untrusted.token(fields.get("name")), untrusted.text(fields.get("message"))
     if code and code in _KEY_IN_USE:
         return Unknown(code, "Resend has an earlier call with this key")
     if code and code in _QUOTAS:
-        return Failed(Fault.PROVIDER, code, text or code, summary(answer, code, text))
-    unverified = answer.status == 403 and code == "validation_error"
+        return Failed(Fault.PROVIDER, code, text or code, summary(response, code, text))
+    unverified = response.status == 403 and code == "validation_error"
     fault = sender_fault if unverified else None
-    return refusal(answer, API_FAULTS, code=code, text=text, fault=fault)
+    return refusal(response, API_FAULTS, code=code, text=text, fault=fault)

@@ -1,6 +1,6 @@
-"""Captures messages instead of sending them. Magic recipients act out a provider's failures.
+"""Captures messages instead of sending them. Magic recipients simulate a provider's failures.
 
-It keeps no state about a message, so any worker can answer for any other.
+It keeps no state about a message, so any worker can look up any message.
 """
 
 import asyncio
@@ -14,14 +14,13 @@ import msgspec
 from pydantic import SecretStr
 
 from providers.adapters.sandbox.webhooks import CallbackPoster, read_events, signing_key
-from providers.base import BadCallback, Message, Provider, Site
+from providers.base import BadCallback, Message, Provider, ProviderEvents, Site
 from providers.common.signatures import verify_webhook
 from providers.http.exchange import HttpSettings
 from schemas.content import Content
 from schemas.outcomes import (
     Callback,
     Capabilities,
-    ConsentSignal,
     Failed,
     Fault,
     Outcome,
@@ -35,6 +34,8 @@ from schemas.vocabulary import PHONE_CHANNELS, Channel
 
 
 class Scenario(StrEnum):
+    """What the sandbox does with a message, as chosen by its recipient."""
+
     DELIVER = "deliver"
     FAIL = "fail"
     UNAVAILABLE = "unavailable"
@@ -58,10 +59,10 @@ MAGIC_NUMBERS = {
     "+12025550188": Scenario.LOST,
     "+12025550189": Scenario.SILENT,
 }
-_MAGIC_WORDS = {fate.value: fate for fate in Scenario}
+_MAGIC_WORDS = {scenario.value: scenario for scenario in Scenario}
 
 
-def fate_of(content: Content) -> Scenario:
+def scenario_of(content: Content) -> Scenario:
     if content.channel in PHONE_CHANNELS:
         return MAGIC_NUMBERS.get(content.to, Scenario.DELIVER)
     word = content.to
@@ -79,6 +80,8 @@ class SandboxSettings(HttpSettings):
 
 
 class Sandbox(Provider[SandboxSettings]):
+    """Stands in for a provider on every channel, and can write messages to a file."""
+
     settings_model = SandboxSettings
     channels = frozenset(Channel)
 
@@ -96,24 +99,28 @@ class Sandbox(Provider[SandboxSettings]):
         return Capabilities(receipts=receipts, look_up_by_id=receipts)
 
     async def send(self, message: Message) -> Outcome:
-        fate = fate_of(message.content)
-        if fate is not Scenario.DELIVER and (failure := await self._act_out(fate, message)):
+        scenario = scenario_of(message.content)
+        if scenario is not Scenario.DELIVER and (
+            failure := await self._simulate_failure(scenario, message)
+        ):
             return failure
-        message_id = f"sandbox-{fate}-{message.reference}"
+        message_id = f"sandbox-{scenario}-{message.reference}"
         if self.settings.capture:
             try:
                 self._capture(self.settings.capture, message, message_id)
             except OSError as error:
                 cause = f"cannot write the capture file: {error.strerror}"
                 return Failed(Fault.PROVIDER, "capture_failed", cause)
-        if self._poster and fate not in (Scenario.LOST, Scenario.SILENT):
-            self._poster.report(message, message_id, _final_status(fate))
+        if self._poster and scenario not in (Scenario.LOST, Scenario.SILENT):
+            self._poster.report(message, message_id, _final_status(scenario))
         return Sent(message_id)
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         match (provider_message_id or "").split("-"):
-            case ["sandbox", fate, _] if fate in _MAGIC_WORDS and fate != Scenario.SILENT:
-                status = _final_status(Scenario(fate))
+            case ["sandbox", scenario, _] if (
+                scenario in _MAGIC_WORDS and scenario != Scenario.SILENT
+            ):
+                status = _final_status(Scenario(scenario))
                 return Receipt(status, status.value, provider_message_id)
         return None
 
@@ -122,7 +129,7 @@ class Sandbox(Provider[SandboxSettings]):
             raise BadCallback("this sandbox has no secret, so it sends no callbacks")
         verify_webhook(self._key, callback)
 
-    def parse(self, callback: Callback) -> list[Receipt | ConsentSignal]:
+    def parse(self, callback: Callback) -> ProviderEvents:
         return read_events(callback.body)
 
     async def close(self) -> None:
@@ -131,8 +138,8 @@ class Sandbox(Provider[SandboxSettings]):
         if self._file:
             self._file.close()
 
-    async def _act_out(self, fate: Scenario, message: Message) -> Outcome | None:
-        match fate:
+    async def _simulate_failure(self, scenario: Scenario, message: Message) -> Outcome | None:
+        match scenario:
             case Scenario.FAIL:
                 return Failed(Fault.MESSAGE, "sandbox_rejected", "the sandbox refused the message")
             case Scenario.UNAVAILABLE:
@@ -166,5 +173,5 @@ class Sandbox(Provider[SandboxSettings]):
         self._file.write(msgspec.json.encode(line) + b"\n")
 
 
-def _final_status(fate: Scenario) -> ReceiptStatus:
-    return ReceiptStatus.BOUNCED if fate is Scenario.BOUNCE else ReceiptStatus.DELIVERED
+def _final_status(scenario: Scenario) -> ReceiptStatus:
+    return ReceiptStatus.BOUNCED if scenario is Scenario.BOUNCE else ReceiptStatus.DELIVERED

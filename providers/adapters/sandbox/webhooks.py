@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 from pydantic import SecretStr
 
-from providers.base import Message, Site
+from providers.base import Message, ProviderEvents, Site
 from providers.common import untrusted
 from providers.common.signatures import WebhookKey, sign_webhook
 from providers.http.client import HttpClient
@@ -37,7 +37,7 @@ def signing_key(secret: SecretStr, site: Site) -> WebhookKey:
 
 
 class CallbackPoster:
-    """Posts events in batches, once each. A look-up heals any that are lost."""
+    """Posts events in batches, once each. A look-up recovers any that are lost."""
 
     def __init__(self, settings: HttpSettings, url: str, key: WebhookKey) -> None:
         self._client = HttpClient(settings)
@@ -71,8 +71,8 @@ class CallbackPoster:
         await self._client.request(locate(self._url), headers, body)
 
 
-def read_events(body: str) -> list[Receipt | ConsentSignal]:
-    news: list[Receipt | ConsentSignal] = []
+def read_events(body: str) -> ProviderEvents:
+    events: ProviderEvents = []
     for item in untrusted.mappings(untrusted.json_value(body)):
         try:
             event = msgspec.convert(item, _Event)
@@ -82,8 +82,8 @@ def read_events(body: str) -> list[Receipt | ConsentSignal]:
             continue
         reference = untrusted.our_reference(event.reference)
         status, at = event.status, untrusted.iso_time(event.at)
-        news.append(Receipt(status, status.value, message_id, reference, occurred_at=at))
+        events.append(Receipt(status, status.value, message_id, reference, occurred_at=at))
         if address := untrusted.address(event.dead_address):
             reason = SuppressionReason.HARD_BOUNCE
-            news.append(ConsentSignal(event.channel, address, reason, message_id, occurred_at=at))
-    return news
+            events.append(ConsentSignal(event.channel, address, reason, message_id, occurred_at=at))
+    return events

@@ -6,9 +6,9 @@ from datetime import timedelta
 
 from providers.adapters.sendgrid import webhooks
 from providers.adapters.sendgrid.webhooks import message_id
-from providers.base import Message, Site, per_second, receipts_from
+from providers.base import Message, ProviderEvents, Site, per_second, receipts_from
 from providers.common import untrusted
-from providers.common.events import REFERENCE_TAG, TENANT_TAG, News
+from providers.common.events import REFERENCE_TAG, TENANT_TAG
 from providers.common.signatures import configured
 from providers.http.api import ApiSettings
 from providers.http.exchange import BaseUrl, Credential, Response, bearer
@@ -48,6 +48,8 @@ class SendGridSettings(ApiSettings):
 
 
 class SendGrid(EmailApi[SendGridSettings]):
+    """Sends email, and gets receipts from the Event Webhook or the Email Activity API."""
+
     settings_model = SendGridSettings
     rates = per_second(10_000)
     receipts_need = ("verification_key", "look_up")
@@ -70,12 +72,12 @@ class SendGrid(EmailApi[SendGridSettings]):
         subject = one_line(content.subject)
         if not subject or not (content.body or content.html):
             return INCOMPLETE
-        answer = await self.post_json("/v3/mail/send", self._mail(message, people, subject))
-        if not isinstance(answer, Response):
-            return answer
-        if answer.ok:
-            return Sent(message_id(answer.header("x-message-id")), summary(answer))
-        return _refusal(answer, self.sender_fault(people))
+        response = await self.post_json("/v3/mail/send", self._mail(message, people, subject))
+        if not isinstance(response, Response):
+            return response
+        if response.ok:
+            return Sent(message_id(response.header("x-message-id")), summary(response))
+        return _refusal(response, self.sender_fault(people))
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         if not self.settings.look_up:
@@ -99,7 +101,7 @@ class SendGrid(EmailApi[SendGridSettings]):
         key = configured(self._key, "verification_key")
         webhooks.verify(callback, key, self.settings.callback_tolerance)
 
-    def parse(self, callback: Callback) -> News:
+    def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback, self.site.tenant)
 
     def _mail(self, message: Message, people: Parties, subject: str) -> dict[str, object]:
@@ -137,11 +139,11 @@ def _party(mailbox: Mailbox) -> dict[str, str]:
     return {"email": mailbox.address}
 
 
-def _refusal(answer: Response, sender_fault: Fault) -> Outcome:
-    first = untrusted.first_mapping(answer.fields().get("errors"))
+def _refusal(response: Response, sender_fault: Fault) -> Outcome:
+    first = untrusted.first_mapping(response.fields().get("errors"))
     text = untrusted.text(first.get("message"))
-    reset = answer.header("x-ratelimit-reset") or ""
-    if answer.status == 429 and _EPOCH_SECONDS.fullmatch(reset):
-        return Throttled(bounded_wait(int(reset) - time.time()), summary(answer, text))
-    unverified = answer.status == 403 and first.get("field") == "from"
-    return refusal(answer, API_FAULTS, text=text, fault=sender_fault if unverified else None)
+    reset = response.header("x-ratelimit-reset") or ""
+    if response.status == 429 and _EPOCH_SECONDS.fullmatch(reset):
+        return Throttled(bounded_wait(int(reset) - time.time()), summary(response, text))
+    unverified = response.status == 403 and first.get("field") == "from"
+    return refusal(response, API_FAULTS, text=text, fault=sender_fault if unverified else None)

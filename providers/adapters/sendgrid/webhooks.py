@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives.asymmetric.ec import ECDSA, EllipticCurvePub
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
-from providers.base import BadCallback
+from providers.base import BadCallback, ProviderEvents
 from providers.common import untrusted
-from providers.common.events import REFERENCE_TAG, News, blames_the_address, event_id, is_ours
+from providers.common.events import REFERENCE_TAG, blames_the_address, event_id, is_ours
 from providers.common.signatures import WRONG_SIGNATURE, require_fresh, signed_bytes
 from schemas.errors import BadInput
 from schemas.outcomes import Callback, ConsentSignal, Receipt, ReceiptStatus
@@ -65,12 +65,12 @@ def message_id(value: object) -> str | None:
     return untrusted.token(value.partition(".")[0]) if isinstance(value, str) else None
 
 
-def parse(callback: Callback, tenant: str) -> News:
+def parse(callback: Callback, tenant: str) -> ProviderEvents:
     events = untrusted.mappings(untrusted.json_value(callback.body))
-    return [news for event in events if is_ours(event, tenant) for news in _read(event)]
+    return [each for event in events if is_ours(event, tenant) for each in _read(event)]
 
 
-def _read(event: dict[str, Any]) -> News:
+def _read(event: dict[str, Any]) -> ProviderEvents:
     if (kind := untrusted.token(event.get("event"))) is None:
         return []
     status = _STATUSES.get(kind, ReceiptStatus.UNKNOWN)
@@ -80,16 +80,18 @@ def _read(event: dict[str, Any]) -> News:
     if kind == "bounce" and _is_dead_address(event, code):
         status, reason = ReceiptStatus.BOUNCED, SuppressionReason.HARD_BOUNCE
 
-    news: News = []
+    events: ProviderEvents = []
     at = untrusted.epoch_time(event.get("timestamp"))
     their_id = message_id(event.get("sg_message_id"))
     reference = untrusted.our_reference(event.get(REFERENCE_TAG))
     if their_id or reference:  # A late bounce may name only the address.
         opted_out = kind == "dropped" and reason is not None
-        news.append(Receipt(status, kind, their_id, reference, code, detail, at, opted_out))
+        events.append(Receipt(status, kind, their_id, reference, code, detail, at, opted_out))
     if reason and (address := untrusted.address(event.get("email"))):
-        news.append(ConsentSignal(Channel.EMAIL, address, reason, _event_id(event), occurred_at=at))
-    return news
+        events.append(
+            ConsentSignal(Channel.EMAIL, address, reason, _event_id(event), occurred_at=at)
+        )
+    return events
 
 
 def _is_dead_address(event: dict[str, Any], code: str | None) -> bool:

@@ -9,6 +9,8 @@ from providers.http.urls import RequestTarget
 
 
 class AwsSigner:
+    """Makes a request's authorization headers, caching the key that is derived for each day."""
+
     def __init__(
         self, key_id: str, secret: str, session_token: str | None, region: str, service: str
     ) -> None:

@@ -10,9 +10,9 @@ from pydantic import Field, model_validator
 from providers.adapters.ses import webhooks
 from providers.adapters.ses.aws_signature import AwsSigner
 from providers.adapters.ses.sns import Topic
-from providers.base import Message, Site, receipts_from
+from providers.base import Message, ProviderEvents, Site, receipts_from
 from providers.common import untrusted
-from providers.common.events import REFERENCE_TAG, TENANT_TAG, News
+from providers.common.events import REFERENCE_TAG, TENANT_TAG
 from providers.common.signatures import configured
 from providers.http.api import JSON_HEADERS, ApiSettings
 from providers.http.exchange import BaseUrl, Credential, Response, Result
@@ -32,6 +32,8 @@ _NOT_ASCII = Failed(Fault.REFUSED, "smtputf8_not_supported", "SES takes only ASC
 
 
 class SesSettings(ApiSettings):
+    """`base_url` defaults to the endpoint of `region`."""
+
     region: str = Field(pattern=f"^{_REGION}$")
     access_key_id: str = Field(pattern=r"^[A-Za-z0-9]{1,128}$")
     secret_access_key: Credential
@@ -52,6 +54,8 @@ class SesSettings(ApiSettings):
 
 
 class Ses(EmailApi[SesSettings]):
+    """Sends MIME email, and gets receipts from SNS or message insights."""
+
     settings_model = SesSettings
     receipts_need = ("topic_arn", "look_up")
 
@@ -84,18 +88,18 @@ class Ses(EmailApi[SesSettings]):
         }
         if self.settings.configuration_set:
             request["ConfigurationSetName"] = self.settings.configuration_set
-        answer = await self._signed("/v2/email/outbound-emails", msgspec.json.encode(request))
-        if not isinstance(answer, Response):
-            return answer
-        if answer.ok:
-            return Sent(untrusted.token(answer.fields().get("MessageId")), summary(answer))
-        return _refusal(answer, self.sender_fault(people))
+        response = await self._signed("/v2/email/outbound-emails", msgspec.json.encode(request))
+        if not isinstance(response, Response):
+            return response
+        if response.ok:
+            return Sent(untrusted.token(response.fields().get("MessageId")), summary(response))
+        return _refusal(response, self.sender_fault(people))
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         if not self.settings.look_up or not untrusted.path_segment(provider_message_id):
             return None
-        answer = await self._signed(f"/v2/email/insights/{provider_message_id}/", None)
-        return None if is_missing(answer) else webhooks.insight(looked_up(answer))
+        response = await self._signed(f"/v2/email/insights/{provider_message_id}/", None)
+        return None if is_missing(response) else webhooks.insight(looked_up(response))
 
     async def handshake(self, callback: Callback) -> str | None:
         topic = configured(self._topic, "topic_arn")
@@ -107,7 +111,7 @@ class Ses(EmailApi[SesSettings]):
     def verify(self, callback: Callback) -> None:
         configured(self._topic, "topic_arn").verify(callback)
 
-    def parse(self, callback: Callback) -> News:
+    def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback, self.tenant_tag)
 
     def _signed(self, path: str, body: bytes | None) -> Awaitable[Result]:
@@ -116,16 +120,16 @@ class Ses(EmailApi[SesSettings]):
         return self.client.request(target, JSON_HEADERS | signature, body)
 
 
-def _refusal(answer: Response, sender_fault: Fault) -> Outcome:
-    fields = answer.fields()
-    code = untrusted.token((answer.header("x-amzn-errortype") or "").partition(":")[0])
+def _refusal(response: Response, sender_fault: Fault) -> Outcome:
+    fields = response.fields()
+    code = untrusted.token((response.header("x-amzn-errortype") or "").partition(":")[0])
     text = untrusted.text(fields.get("message") or fields.get("Message"))
     words = (text or "").lower()
-    if answer.status == 403:
+    if response.status == 403:
         text = None  # A complaint about a signature quotes the request, its session token too.
     elif text and "daily" in words and "quota" in words:
-        return Failed(Fault.PROVIDER, "daily_quota", text, summary(answer, code, text))
+        return Failed(Fault.PROVIDER, "daily_quota", text, summary(response, code, text))
     fault = Fault.PROVIDER if code in _ACCOUNT_ERRORS else None
     if code == "MailFromDomainNotVerifiedException" or "not verified" in words:
         fault = sender_fault
-    return refusal(answer, API_FAULTS, code=code, text=text, fault=fault)
+    return refusal(response, API_FAULTS, code=code, text=text, fault=fault)

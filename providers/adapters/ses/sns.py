@@ -33,13 +33,13 @@ _KEPT_CERTIFICATES = 16
 
 
 class Topic:
-    """Any AWS customer's topic is signed as validly as ours, so ours is named."""
+    """Verifies callbacks from one SNS topic. Any other customer's would be signed as validly."""
 
     def __init__(self, arn: str, url: str, tolerance: timedelta, client: HttpClient) -> None:
         self._arn, self._url, self._tolerance, self._client = arn, url, tolerance, client
         self._certificate_url = re.compile(re.escape(url) + r"/[A-Za-z0-9-]{1,100}\.pem")
         self._keys: dict[str, RSAPublicKey] = {}
-        # Apart from the keys, so that made-up names cannot push a real one out.
+        # Kept apart from the keys, so that made-up names cannot push a real one out.
         self._missing: deque[str] = deque(maxlen=256)
 
     def verify(self, callback: Callback) -> None:
@@ -61,13 +61,13 @@ class Topic:
         url = self._envelope(callback)["SigningCertURL"]
         if url in self._keys:
             return
-        answer = await self._client.request(locate(url), {})
-        if isinstance(answer, Response) and answer.status in (400, 403, 404):
+        response = await self._client.request(locate(url), {})
+        if isinstance(response, Response) and response.status in (400, 403, 404):
             self._missing.append(url)
             return
         key = None
         with suppress(ValueError, UnsupportedAlgorithm):
-            key = load_pem_x509_certificate(successful(answer).body).public_key()
+            key = load_pem_x509_certificate(successful(response).body).public_key()
         if not isinstance(key, RSAPublicKey):
             raise LookUpFailed("SNS's certificate was unreadable")
         self._keys[url] = key
@@ -75,7 +75,7 @@ class Topic:
             del self._keys[next(iter(self._keys))]
 
     async def confirm_subscription(self, callback: Callback) -> bool:
-        """False if the callback asks for no such thing."""
+        """False if the callback is not a subscription request."""
         if _CONFIRMATION not in callback.body:
             return False
         envelope = self._envelope(callback)
@@ -83,7 +83,7 @@ class Topic:
             return False
         await self.fetch_certificate(callback)
         self.verify(callback)
-        # Built here, so that the callback's own SubscribeURL leads us nowhere.
+        # Built here, because a URL taken from the callback could point anywhere.
         token = signed_bytes(str(envelope.get("Token")))
         query = urlencode({"Action": "ConfirmSubscription", "TopicArn": self._arn, "Token": token})
         successful(await self._client.request(locate(f"{self._url}/?{query}"), {}))

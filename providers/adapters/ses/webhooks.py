@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from providers.base import ProviderEvents
 from providers.common import untrusted
 from providers.common.events import (
     REFERENCE_TAG,
-    News,
     blames_the_address,
     is_ours,
-    most_telling,
+    most_significant,
     with_consent,
 )
 from schemas.outcomes import Callback, Receipt, ReceiptStatus
@@ -34,7 +34,7 @@ def _status(word: str, bounce_type: object, code: str | None = None) -> ReceiptS
     return _STATUSES.get(word.replace("_", "").lower(), ReceiptStatus.UNKNOWN)
 
 
-def parse(callback: Callback, tenant: str) -> News:
+def parse(callback: Callback, tenant: str) -> ProviderEvents:
     event = untrusted.json_object(untrusted.json_object(callback.body).get("Message"))
     mail = untrusted.mapping(event.get("mail"))
     tags = {
@@ -50,7 +50,7 @@ def parse(callback: Callback, tenant: str) -> News:
     people = detail.get("bouncedRecipients") or detail.get("complainedRecipients")
     if detail.get("complaintFeedbackType") == "not-spam":
         word, people = "NotSpam", None
-    news: News = []
+    events: ProviderEvents = []
     for place, person in enumerate(untrusted.mappings(people) or [{}]):
         code = untrusted.token(person.get("status"))
         receipt = Receipt(
@@ -64,12 +64,12 @@ def parse(callback: Callback, tenant: str) -> News:
         )
         feedback = untrusted.token(detail.get("feedbackId"))
         key = feedback and f"{feedback}/{place}"
-        news += with_consent(receipt, Channel.EMAIL, person.get("emailAddress"), key)
-    return news
+        events += with_consent(receipt, Channel.EMAIL, person.get("emailAddress"), key)
+    return events
 
 
 def insight(found: dict[str, Any]) -> Receipt | None:
-    return most_telling(
+    return most_significant(
         _insight_event(event, untrusted.token(found.get("MessageId")))
         for recipient in untrusted.mappings(found.get("Insights"))
         for event in untrusted.mappings(recipient.get("Events"))

@@ -18,14 +18,14 @@ _THROTTLES = ("ratelimited", "rate_limited")
 _MAY_HAVE_POSTED = ("fatal_error", "internal_error")
 _FAULTS = {
     "is_archived": Fault.RECIPIENT,
-    # Inviting the app would mend these, so they never suppress.
+    # Inviting the app would fix these, so they never suppress.
     **dict.fromkeys(("channel_not_found", "not_in_channel", "restricted_action"), Fault.REFUSED),
     **dict.fromkeys(("invalid_auth", "not_authed", "missing_scope"), Fault.PROVIDER),
     **dict.fromkeys(("token_revoked", "token_expired", "account_inactive"), Fault.PROVIDER),
     "service_unavailable": Fault.PROVIDER,
 }
 _LONGEST_TEXT = 40_000
-_UNFIT = Failed(Fault.MESSAGE, "invalid_body", "Slack needs a body, and cuts it at 40,000")
+_INVALID_BODY = Failed(Fault.MESSAGE, "invalid_body", "Slack needs a body, and cuts it at 40,000")
 
 
 class SlackSettings(ApiSettings):
@@ -34,6 +34,8 @@ class SlackSettings(ApiSettings):
 
 
 class Slack(ApiProvider[SlackSettings]):
+    """Posts messages to Slack channels. It has no receipts."""
+
     settings_model = SlackSettings
     channels = frozenset({Channel.CHAT})
 
@@ -43,7 +45,7 @@ class Slack(ApiProvider[SlackSettings]):
     async def send(self, message: Message) -> Outcome:
         content = message.content
         if not content.body or len(content.body) > _LONGEST_TEXT:
-            return _UNFIT
+            return _INVALID_BODY
         post = {
             "channel": content.to,
             # A mention needs angle brackets, or `link_names`.
@@ -58,19 +60,19 @@ class Slack(ApiProvider[SlackSettings]):
                 "event_payload": {REFERENCE_TAG: message.reference},
             },
         }
-        answer = await self.post("/chat.postMessage", msgspec.json.encode(post), _HEADERS)
-        return _outcome(answer) if isinstance(answer, Response) else answer
+        response = await self.post("/chat.postMessage", msgspec.json.encode(post), _HEADERS)
+        return _outcome(response) if isinstance(response, Response) else response
 
 
-def _outcome(answer: Response) -> Outcome:
-    fields = answer.fields()
-    if answer.ok and fields.get("ok") is True:
+def _outcome(response: Response) -> Outcome:
+    fields = response.fields()
+    if response.ok and fields.get("ok") is True:
         # Without the channel, which is the recipient's address.
-        return Sent(untrusted.token(fields.get("ts")), summary(answer))
-    if answer.ok and fields.get("ok") is not False:
+        return Sent(untrusted.token(fields.get("ts")), summary(response))
+    if response.ok and fields.get("ok") is not False:
         return UNREADABLE
     code = untrusted.token(fields.get("error"))
     if code and code in _MAY_HAVE_POSTED:
         return Unknown(code, "Slack failed, and says that it may have posted the message")
     fault = _FAULTS.get(code or "")
-    return refusal(answer, API_FAULTS, code=code, fault=fault, throttled=code in _THROTTLES)
+    return refusal(response, API_FAULTS, code=code, fault=fault, throttled=code in _THROTTLES)

@@ -11,6 +11,8 @@ from schemas.outcomes import Failed, Fault, Unknown
 
 
 class Stage(Enum):
+    """How far a message's SMTP transaction has got."""
+
     CONNECT = auto()  # The greeting, TLS and AUTH.
     SENDER = auto()
     RECIPIENT = auto()
@@ -33,7 +35,7 @@ _ENHANCED_FAULTS = {
 
 
 def refusal(stage: Stage, code: int, reply: str, *, own_sender: bool) -> Failed | Unknown:
-    """`own_sender`: the message replaced the configured `from`, so a refusal is its alone."""
+    """`own_sender`: the message replaced the configured `from`, so only it is refused."""
     if not 400 <= code < 600:
         return broken(stage, SMTPResponseException(code, reply))
     enhanced = match[0] if (match := _ENHANCED_CODE.match(reply)) else ""

@@ -9,6 +9,8 @@ IDLE_SECONDS = 5.0
 
 
 class SmtpPool:
+    """Holds idle connections, and closes those that stay idle too long."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._retirements: dict[SMTP, asyncio.TimerHandle] = {}
@@ -39,7 +41,7 @@ class SmtpPool:
 
 
 def hang_up(connection: SMTP) -> None:
-    """Say goodbye without waiting for an answer that may never come."""
+    """Send QUIT and close, without waiting for a reply that may never come."""
     if connection.protocol and connection.is_connected:
         connection.protocol.write(b"QUIT\r\n")
     connection.close()

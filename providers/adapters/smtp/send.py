@@ -47,7 +47,7 @@ class SmtpSettings(ProviderSettings):
 
 
 class _Transaction:
-    """One message's conversation. It remembers how far it got, which decides what silence means."""
+    """The SMTP commands for one message. Its `stage` tells a failure from an unknown outcome."""
 
     def __init__(self, people: Parties, data: bytes) -> None:
         self.stage = Stage.CONNECT
@@ -84,6 +84,8 @@ async def _command(connection: SMTP, line: str, expected_class: int) -> None:
 
 
 class Smtp(Provider[SmtpSettings]):
+    """Sends email over pooled SMTP connections."""
+
     settings_model = SmtpSettings
     channels = frozenset({Channel.EMAIL})
 
@@ -97,7 +99,7 @@ class Smtp(Provider[SmtpSettings]):
         people = parties(message.content, self._sender)
         if isinstance(people, Failed):
             return people
-        # The same for every attempt, so that a mailbox can recognise a copy.
+        # The same for every attempt of this step, so that a mailbox can recognise a copy.
         message_id = f"<{message.idempotency_key}@{people.sender.domain}>"
         transaction = _Transaction(people, compose(message.content, people, message_id))
         try:
@@ -121,7 +123,7 @@ class Smtp(Provider[SmtpSettings]):
             try:
                 return await self._use(connection, transaction)
             except (SMTPException, OSError) as error:
-                if not _is_worn_out(transaction.stage, error):
+                if not _is_stale(transaction.stage, error):
                     raise
         transaction.stage = Stage.CONNECT
         return await self._use(self._new_connection(), transaction)
@@ -160,8 +162,8 @@ class Smtp(Provider[SmtpSettings]):
         )
 
 
-def _is_worn_out(stage: Stage, error: Exception) -> bool:
-    """Whether a pooled connection was at fault: closed, or past the server's messages per visit."""
+def _is_stale(stage: Stage, error: Exception) -> bool:
+    """Whether a pooled connection was at fault: closed, or past the server's message limit."""
     if stage is Stage.HANDED_OVER:
         return False
     return (

@@ -9,9 +9,8 @@ from pydantic import Field
 from providers.adapters.twilio import webhooks
 from providers.adapters.twilio.codes import THROTTLES, fault_of, rates_of
 from providers.adapters.twilio.webhooks import REFERENCE_PARAMETER, WHATSAPP_PREFIX
-from providers.base import LookUpFailed, Message, Site, receipts_from
+from providers.base import LookUpFailed, Message, ProviderEvents, Site, receipts_from
 from providers.common import untrusted
-from providers.common.events import News
 from providers.http.api import ApiProvider, ApiSettings
 from providers.http.exchange import BaseUrl, Credential, Response
 from providers.http.forms import as_strings
@@ -44,6 +43,8 @@ class TwilioSettings(ApiSettings):
 
 
 class Twilio(ApiProvider[TwilioSettings]):
+    """Sends SMS and WhatsApp messages, and reads their statuses and replies."""
+
     settings_model = TwilioSettings
     channels = PHONE_CHANNELS
     # Empty TwiML, so that an inbound message gets no reply.
@@ -74,7 +75,7 @@ class Twilio(ApiProvider[TwilioSettings]):
 
     async def send(self, message: Message) -> Outcome:
         content = message.content
-        if not (form := _what_it_says(content)):
+        if not (form := _content_fields(content)):
             return _NO_BODY
         prefix = WHATSAPP_PREFIX if content.channel is Channel.WHATSAPP else ""
         form["To"] = prefix + content.to
@@ -84,17 +85,17 @@ class Twilio(ApiProvider[TwilioSettings]):
             form["MessagingServiceSid"] = self.settings.messaging_service_sid
         if self._callback_prefix:
             form["StatusCallback"] = self._callback_prefix + message.reference + _REPEAT_CALLBACKS
-        answer = await self.post_form(f"{self._messages}.json", form)
-        return _outcome(answer, sender) if isinstance(answer, Response) else answer
+        response = await self.post_form(f"{self._messages}.json", form)
+        return _outcome(response, sender) if isinstance(response, Response) else response
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         if not provider_message_id:
             return None
         url = f"{self._messages}/{quote(provider_message_id, safe='')}.json"
-        answer = await self.get(url)
-        if is_missing(answer):
+        response = await self.get(url)
+        if is_missing(response):
             return None
-        found = looked_up(answer)
+        found = looked_up(response)
         if "status" not in found:
             raise LookUpFailed("the provider's answer had no status")
         return webhooks.receipt(
@@ -104,11 +105,11 @@ class Twilio(ApiProvider[TwilioSettings]):
     def verify(self, callback: Callback) -> None:
         webhooks.verify(callback, self.settings.auth_token.get_secret_value().encode())
 
-    def parse(self, callback: Callback) -> News:
+    def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback)
 
 
-def _what_it_says(content: Content) -> dict[str, str]:
+def _content_fields(content: Content) -> dict[str, str]:
     data = content.data or {}
     template = data.get("content_sid") if content.channel is Channel.WHATSAPP else None
     if not isinstance(template, str):
@@ -117,13 +118,13 @@ def _what_it_says(content: Content) -> dict[str, str]:
     return {"ContentSid": template, "ContentVariables": msgspec.json.encode(variables).decode()}
 
 
-def _outcome(answer: Response, sender: str | None) -> Outcome:
-    fields = answer.fields()
-    if answer.ok:
+def _outcome(response: Response, sender: str | None) -> Outcome:
+    fields = response.fields()
+    if response.ok:
         status = untrusted.token(fields.get("status"))
         if status not in ("failed", "undelivered"):
-            return Sent(untrusted.token(fields.get("sid")), summary(answer, status))
-    code = untrusted.token(fields.get("error_code" if answer.ok else "code"))
-    text = untrusted.text(fields.get("error_message" if answer.ok else "message"))
+            return Sent(untrusted.token(fields.get("sid")), summary(response, status))
+    code = untrusted.token(fields.get("error_code" if response.ok else "code"))
+    text = untrusted.text(fields.get("error_message" if response.ok else "message"))
     fault, throttled = fault_of(code, sender), code in THROTTLES
-    return refusal(answer, API_FAULTS, code=code, text=text, fault=fault, throttled=throttled)
+    return refusal(response, API_FAULTS, code=code, text=text, fault=fault, throttled=throttled)

@@ -5,9 +5,9 @@ from base64 import b64encode
 from urllib.parse import urlsplit
 
 from providers.adapters.twilio.codes import STATUSES, fault_of
-from providers.base import BadCallback
+from providers.base import BadCallback, ProviderEvents
 from providers.common import untrusted
-from providers.common.events import News, keyword_consent, with_consent
+from providers.common.events import keyword_consent, with_consent
 from providers.common.signatures import require_match, signed_bytes
 from providers.http.forms import read_form
 from schemas.outcomes import Callback, Fault, Receipt, ReceiptStatus
@@ -59,7 +59,7 @@ def receipt(
     )
 
 
-def parse(callback: Callback) -> News:
+def parse(callback: Callback) -> ProviderEvents:
     form = dict(read_form(callback.body))
     sid = untrusted.token(form.get("MessageSid"))
     status = form.get("MessageStatus") or form.get("SmsStatus")
@@ -72,8 +72,8 @@ def parse(callback: Callback) -> News:
 
     query = dict(read_form(callback.url.partition("?")[2]))
     reference = untrusted.our_reference(query.get(REFERENCE_PARAMETER))
-    news = receipt(sid, status, form.get("ErrorCode"), form.get("From"), reference)
-    return with_consent(news, *_party(form.get("To", "")), f"{sid}/{news.code}")
+    parsed = receipt(sid, status, form.get("ErrorCode"), form.get("From"), reference)
+    return with_consent(parsed, *_party(form.get("To", "")), f"{sid}/{parsed.code}")
 
 
 def _party(address: str) -> tuple[Channel, str]:

@@ -8,9 +8,8 @@ from pydantic import Field
 
 from providers.adapters.vonage import webhooks
 from providers.adapters.vonage.webhooks import SignatureMethod
-from providers.base import Message, Site, per_second, receipts_from
+from providers.base import Message, ProviderEvents, Site, per_second, receipts_from
 from providers.common import untrusted
-from providers.common.events import News
 from providers.common.signatures import configured
 from providers.http.api import ApiProvider, ApiSettings
 from providers.http.exchange import UNREADABLE, BaseUrl, Credential, Response
@@ -49,6 +48,8 @@ class VonageSettings(ApiSettings):
 
 
 class Vonage(ApiProvider[VonageSettings]):
+    """Sends SMS, and reads delivery receipts and replies."""
+
     settings_model = VonageSettings
     rates = per_second(30)
     channels = frozenset({Channel.SMS})
@@ -58,11 +59,11 @@ class Vonage(ApiProvider[VonageSettings]):
         super().__init__(settings, site)
         if not settings.sender:
             raise BadInput("no_sender", "set a number or a sender id", "from")
-        self._standing_form = {"from": settings.sender.removeprefix("+")}
+        self._common_fields = {"from": settings.sender.removeprefix("+")}
         url = site.callback_url or ""
         wanted = settings.signature_secret and self.capabilities.receipts
         if wanted and 0 < len(url) <= _LONGEST_CALLBACK_URL:
-            self._standing_form["callback"] = url
+            self._common_fields["callback"] = url
 
     @property
     def capabilities(self) -> Capabilities:
@@ -84,7 +85,7 @@ class Vonage(ApiProvider[VonageSettings]):
         if not content.body:
             return _NO_BODY
         form = {
-            **self._standing_form,
+            **self._common_fields,
             "to": content.to.removeprefix("+"),
             "text": content.body,
             "type": "text" if _GSM_TEXT.fullmatch(content.body) else "unicode",
@@ -92,8 +93,8 @@ class Vonage(ApiProvider[VonageSettings]):
         }
         if content.sender:
             form["from"] = content.sender.removeprefix("+")
-        answer = await self.post_form("/sms/json", form)
-        return _outcome(answer) if isinstance(answer, Response) else answer
+        response = await self.post_form("/sms/json", form)
+        return _outcome(response) if isinstance(response, Response) else response
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         settings = self.settings
@@ -102,9 +103,9 @@ class Vonage(ApiProvider[VonageSettings]):
         query = {"account_id": settings.api_key, "product": "SMS", "direction": "outbound"}
         url = f"{settings.reports_url}/v2/reports/records?{urlencode(query)}"
         target = locate(f"{url}&id={provider_message_id}")
-        if is_missing(answer := await self.client.request(target, self.standing_headers())):
+        if is_missing(response := await self.client.request(target, self.standing_headers())):
             return None
-        for record in listed(looked_up(answer), "records"):
+        for record in listed(looked_up(response), "records"):
             if record.get("message_id") == provider_message_id:
                 status, code = record.get("status"), record.get("error_code")
                 return webhooks.receipt(provider_message_id, status, code)
@@ -116,22 +117,22 @@ class Vonage(ApiProvider[VonageSettings]):
         method, tolerance = settings.signature_method, settings.callback_tolerance
         webhooks.verify(callback, secret.encode(), method, tolerance)
 
-    def parse(self, callback: Callback) -> News:
+    def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback)
 
 
-def _outcome(answer: Response) -> Outcome:
-    if not answer.ok:
-        return refusal(answer, API_FAULTS)
-    parts = untrusted.mappings(answer.fields().get("messages"))
+def _outcome(response: Response) -> Outcome:
+    if not response.ok:
+        return refusal(response, API_FAULTS)
+    parts = untrusted.mappings(response.fields().get("messages"))
     codes = [untrusted.token(part.get("status")) for part in parts]
     if not codes or None in codes:
         return UNREADABLE
     if "0" in codes:
         message_id = untrusted.token(parts[codes.index("0")].get("message-id"))
         if len(set(codes)) == 1:
-            return Sent(message_id, summary(answer))
-        return Sent(message_id, summary(answer, *codes), in_part=True)
+            return Sent(message_id, summary(response))
+        return Sent(message_id, summary(response, *codes), in_part=True)
     code, text = codes[0], untrusted.text(parts[0].get("error-text"))
     fault = _FAULTS.get(code or "")
-    return refusal(answer, {}, code=code, text=text, fault=fault, throttled=code in _THROTTLES)
+    return refusal(response, {}, code=code, text=text, fault=fault, throttled=code in _THROTTLES)

@@ -5,8 +5,9 @@ import hmac
 from datetime import timedelta
 from typing import Literal
 
+from providers.base import ProviderEvents
 from providers.common import untrusted
-from providers.common.events import News, keyword_consent, with_consent
+from providers.common.events import keyword_consent, with_consent
 from providers.common.signatures import require_fresh, require_match, signed_bytes
 from providers.http.forms import read_form
 from schemas.outcomes import Callback, Receipt, ReceiptStatus
@@ -63,11 +64,11 @@ def receipt(message_id: object, status: object, code: object, reference: object 
     )
 
 
-def parse(callback: Callback) -> News:
+def parse(callback: Callback) -> ProviderEvents:
     fields = _fields(callback)
     message_id, number = fields.get("messageId"), untrusted.phone_number(fields.get("msisdn"))
     if "status" not in fields:
         at = untrusted.epoch_time(fields.get("timestamp"))
         return keyword_consent(fields.get("text"), Channel.SMS, number, message_id, at)
-    news = receipt(message_id, fields["status"], fields.get("err-code"), fields.get("client-ref"))
-    return with_consent(news, Channel.SMS, number)
+    parsed = receipt(message_id, fields["status"], fields.get("err-code"), fields.get("client-ref"))
+    return with_consent(parsed, Channel.SMS, number)

@@ -30,6 +30,8 @@ class WebhookSettings(HttpSettings):
 
 
 class Webhook(Provider[WebhookSettings]):
+    """Posts signed JSON to the recipient's URL, if its address is allowed."""
+
     settings_model = WebhookSettings
     channels = frozenset({Channel.WEBHOOK})
     per_destination = True
@@ -54,13 +56,13 @@ class Webhook(Provider[WebhookSettings]):
             payload = {"subject": content.subject, "body": content.body}
         body = msgspec.json.encode(payload)
         headers = sign_webhook(self._keys, message.idempotency_key, body)
-        answer = await self._destinations.post(content.to, headers, body)
-        if not isinstance(answer, Response):
-            return answer
+        response = await self._destinations.post(content.to, headers, body)
+        if not isinstance(response, Response):
+            return response
         # An endpoint's body could hold anything, so only the status is kept.
-        if answer.ok:
-            return _SENT[answer.status]
-        return refusal(answer, _FAULTS, recipient_only=True)
+        if response.ok:
+            return _SENT[response.status]
+        return refusal(response, _FAULTS, recipient_only=True)
 
     async def close(self) -> None:
         self._destinations.close()
