@@ -16,8 +16,9 @@ from providers.common import untrusted
 from providers.common.events import keyword_consent, with_consent
 from providers.common.signatures import configured, require_fresh, require_match, signed_bytes
 from providers.http.api import ApiProvider, ApiSettings
-from providers.http.exchange import UNREADABLE, BaseUrl, Credential, bearer
-from providers.http.exchange import Response as Answer
+from providers.http.response import UNREADABLE
+from providers.http.response import Response as Answer
+from providers.http.settings import BaseUrl, Credential, bearer
 from providers.http.status import API_FAULTS, is_missing, looked_up, refusal, summary
 from providers.mail.api import EmailApi
 from providers.mail.extras import attachments, unsubscribe_headers

@@ -20,7 +20,7 @@ SecretT = TypeVar("SecretT")
 WRONG_SIGNATURE = "the signature is missing or wrong"
 _SHORTEST_KEY = 16
 CLOCK_SKEW = timedelta(minutes=5)
-_EPOCH_SECONDS = re.compile(r"[0-9]{1,12}")
+EPOCH_SECONDS = re.compile(r"[0-9]{1,12}")
 
 
 def configured(secret: SecretT | None, key: str) -> SecretT:
@@ -42,7 +42,7 @@ def require_match(expected: Iterable[bytes], offered: Iterable[str]) -> None:
 
 
 def require_fresh(timestamp: str, callback: Callback, tolerance: timedelta) -> None:
-    if not _EPOCH_SECONDS.fullmatch(timestamp):
+    if not EPOCH_SECONDS.fullmatch(timestamp):
         raise BadCallback("the timestamp is missing or unreadable")
     age = callback.received_at.timestamp() - int(timestamp)
     if not -CLOCK_SKEW.total_seconds() <= age <= tolerance.total_seconds():

@@ -9,8 +9,9 @@ import msgspec
 
 from providers.base import Concurrency, Provider, Site
 from providers.http.client import HttpClient
-from providers.http.exchange import BaseUrl, HttpSettings, Result
 from providers.http.forms import FORM_TYPE, encode_form
+from providers.http.response import Result
+from providers.http.settings import BaseUrl, HttpSettings
 from providers.http.urls import locate
 
 JSON_HEADERS = {"content-type": "application/json"}

@@ -10,8 +10,9 @@ from time import monotonic
 
 from providers.http.connection import Connection
 from providers.http.dialling import CONNECT_FAILED, CONNECT_TIMEOUT, Dialler
-from providers.http.exchange import HttpSettings, Result
 from providers.http.pool import HttpPool
+from providers.http.response import Result
+from providers.http.settings import HttpSettings
 from providers.http.urls import RequestTarget
 from schemas.outcomes import Failed, Fault
 

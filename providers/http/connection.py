@@ -7,7 +7,7 @@ from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from providers.http.exchange import NO_ANSWER, TIMED_OUT, Response
+from providers.http.response import NO_ANSWER, TIMED_OUT, Response
 from schemas.outcomes import Unknown
 
 # A server may respond before it has read all of a larger request, and TLS hides how much is still

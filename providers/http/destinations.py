@@ -11,7 +11,8 @@ from typing import NamedTuple
 from providers.common.networks import Network, is_allowed
 from providers.http.client import INVALID_URL, HttpClient
 from providers.http.dialling import DNS_FAILED
-from providers.http.exchange import HttpSettings, Result
+from providers.http.response import Result
+from providers.http.settings import HttpSettings
 from providers.http.urls import locate
 from schemas.outcomes import Failed, Fault
 

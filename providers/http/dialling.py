@@ -10,7 +10,8 @@ from urllib.request import getproxies, proxy_bypass
 from providers.common.networks import is_loopback
 from providers.common.tls import client_context
 from providers.http.connection import Connection
-from providers.http.exchange import HttpSettings, Response
+from providers.http.response import Response
+from providers.http.settings import HttpSettings
 from providers.http.urls import UrlOrigin, locate
 from schemas.outcomes import Failed, Fault
 

@@ -48,5 +48,9 @@ def read_form(text: str) -> list[tuple[str, str]]:
     return [(_unescaped(name), _unescaped(value)) for name, _, value in pairs]
 
 
+def read_query(url: str) -> dict[str, str]:
+    return dict(read_form(url.partition("?")[2]))
+
+
 def _unescaped(text: str) -> str:
     return unquote_plus(text) if "%" in text or "+" in text else text

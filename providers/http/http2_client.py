@@ -8,8 +8,9 @@ from hpack import NeverIndexedHeaderTuple
 
 from providers.http.client import INVALID_HEADER, INVALID_URL, header_lines
 from providers.http.dialling import CONNECT_FAILED, Dialler
-from providers.http.exchange import HttpSettings, Result
 from providers.http.http2_connection import Headers, Http2Connection
+from providers.http.response import Result
+from providers.http.settings import HttpSettings
 from providers.http.urls import RequestTarget, UrlOrigin
 from schemas.outcomes import Failed, Fault
 

@@ -13,7 +13,7 @@ from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
 from hpack import Encoder
 
-from providers.http.exchange import NO_ANSWER, TIMED_OUT, Response, Result
+from providers.http.response import NO_ANSWER, TIMED_OUT, Response, Result
 from schemas.outcomes import Failed, Fault
 
 Headers = list[tuple[bytes, bytes]]

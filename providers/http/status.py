@@ -9,7 +9,7 @@ from typing import Any
 
 from providers.base import LookUpFailed
 from providers.common import untrusted
-from providers.http.exchange import Response, Result
+from providers.http.response import Response, Result
 from schemas.outcomes import Failed, Fault, Throttled, Unknown
 
 DEFAULT_WAIT = timedelta(seconds=5)

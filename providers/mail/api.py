@@ -4,11 +4,16 @@ from abc import abstractmethod
 
 from providers.base import Message, Site
 from providers.http.api import ApiProvider, ApiSettingsT
-from providers.mail.mailbox import Parties, configured_sender, parties
+from providers.mail.mailbox import Parties, configured_sender, one_line, parties
+from schemas.content import Content
 from schemas.outcomes import Failed, Fault, Outcome
 from schemas.vocabulary import Channel
 
 INCOMPLETE = Failed(Fault.REFUSED, "incomplete", "this provider needs a subject and a body")
+
+
+def is_complete(content: Content) -> bool:
+    return bool(one_line(content.subject) and (content.body or content.html))
 
 
 class EmailApi(ApiProvider[ApiSettingsT]):

@@ -7,7 +7,6 @@ from aioapns.connection import APNsTLSClientProtocol
 
 from notify.testing import Accept, Stall
 from notify.testing.rig import BODY, SUBJECT
-from providers.adapters.apns import send as apns
 from providers.common.tls import client_context
 from providers.http import http2_client
 from schemas.outcomes import Fault, Sent, Unknown
@@ -92,7 +91,7 @@ async def test_a_silent_or_idle_connection_is_replaced(rig, build, monkeypatch):
 async def test_the_token_is_renewed_within_the_hour(rig, provider, monkeypatch):
     with monkeypatch.context() as patch:
         earlier = time.time() - 45 * 60
-        patch.setattr(apns.time, "time", lambda: earlier)
+        patch.setattr(time, "time", lambda: earlier)
         await provider.send(rig.message())
     await provider.send(rig.message())
 

@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 
 from notify.testing.rig import message
-from providers.http import pool as http_pool
+from providers.http import pool
 from providers.http.status import retry_after
 from schemas.outcomes import Fault, Sent
 from schemas.vocabulary import Channel
@@ -54,7 +54,7 @@ async def test_a_handshake_that_stalls_is_a_failure_and_not_doubt(build, twilio)
 
 
 async def test_an_idle_connection_is_closed_from_our_side(build, twilio, monkeypatch):
-    monkeypatch.setattr(http_pool, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.05)
     closed = asyncio.Event()
 
     async def serve(reader, writer):

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from notify.testing.rig import message
 from providers.http.client import HttpClient
-from providers.http.exchange import TIMED_OUT, HttpSettings
 from providers.http.forms import encode_form, read_form
+from providers.http.response import TIMED_OUT
+from providers.http.settings import HttpSettings
 from providers.http.urls import locate
 from schemas.outcomes import Sent, Unknown
 from schemas.vocabulary import Channel

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from notify.testing.rig import message
-from providers.adapters.smtp import pool as smtp_pool
+from providers.adapters.smtp import pool
 from schemas.outcomes import Failed, Fault, Sent, Unknown
 from schemas.vocabulary import Channel
 from tests.fakes import FakeSmtp, Refuse, Reset, Stall
@@ -169,7 +169,7 @@ async def test_a_worn_out_connection_is_not_a_failure(build, smtp, wear_out):
 
 
 async def test_an_idle_connection_is_retired(build, smtp, monkeypatch):
-    monkeypatch.setattr(smtp_pool, "IDLE_SECONDS", 0.02)
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.02)
     await build(smtp.settings()).send(email())
 
     await smtp.wait_until(lambda: not smtp.sessions, timeout=3)

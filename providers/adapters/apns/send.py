@@ -9,29 +9,21 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ec import SECP256R1, EllipticCurvePrivateKey
 from pydantic import Field, SecretStr
 
+from providers.adapters.apns.codes import refusal_of
 from providers.base import Message, Provider, Site
 from providers.common import untrusted
 from providers.common.private_keys import private_key
 from providers.common.push import alert
 from providers.http.api import ApiSettings
-from providers.http.exchange import BaseUrl, Response
 from providers.http.http2_client import Http2Client
-from providers.http.status import API_FAULTS, refusal, summary
+from providers.http.response import Response
+from providers.http.settings import BaseUrl
+from providers.http.status import summary
 from providers.http.urls import locate
 from schemas.errors import BadInput
 from schemas.outcomes import Failed, Fault, Outcome, Sent
 from schemas.vocabulary import Channel
 
-_FAULTS = {
-    "Unregistered": Fault.RECIPIENT,
-    "ExpiredToken": Fault.RECIPIENT,
-    # These two also come of our using the wrong environment or topic, so they never suppress.
-    "BadDeviceToken": Fault.REFUSED,
-    "DeviceTokenNotForTopic": Fault.REFUSED,
-    "BadTopic": Fault.PROVIDER,
-    "TopicDisallowed": Fault.PROVIDER,
-    "IdleTimeout": Fault.PROVIDER,
-}
 # Apple refuses a token older than an hour, and a new one within 20 minutes of the last.
 _TOKEN_SECONDS = 40 * 60
 _LARGEST_PAYLOAD = 4096
@@ -92,9 +84,7 @@ class Apns(Provider[ApnsSettings]):
             return response
         if response.ok:
             return Sent(untrusted.token(response.header("apns-id")), summary(response))
-        code = untrusted.token(response.fields().get("reason"))
-        fault, one_device = _FAULTS.get(code or ""), code == "TooManyRequests"
-        return refusal(response, API_FAULTS, code=code, fault=fault, recipient_only=one_device)
+        return refusal_of(response)
 
     async def close(self) -> None:
         await self._client.close()

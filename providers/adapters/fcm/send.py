@@ -1,33 +1,27 @@
 """Push through Firebase Cloud Messaging's HTTP v1 API. Its acceptance is final."""
 
-from datetime import timedelta
 from time import monotonic
 from urllib.parse import quote
 
 import msgspec
 from pydantic import Field, SecretStr
 
+from providers.adapters.fcm.codes import FAULTS, QUOTA_WINDOW
 from providers.adapters.fcm.tokens import GOOGLE_TOKEN_URL, AccessTokens
 from providers.base import Message, Site, per_second
 from providers.common import untrusted
 from providers.common.push import alert
 from providers.http.api import JSON_HEADERS, ApiProvider, ApiSettings
-from providers.http.exchange import BaseUrl, Response
 from providers.http.forms import as_strings
+from providers.http.response import Response
+from providers.http.settings import BaseUrl
 from providers.http.status import API_FAULTS, refusal, summary
 from schemas.content import Content
 from schemas.errors import BadInput
-from schemas.outcomes import Failed, Fault, Outcome, Sent, Throttled
+from schemas.outcomes import Failed, Outcome, Sent, Throttled
 from schemas.vocabulary import Channel
 
 _SCOPE = "https://www.googleapis.com/auth/firebase.messaging"
-_QUOTA_WINDOW = timedelta(minutes=1)
-# INVALID_ARGUMENT is not here: it means a bad token or a bad payload.
-_FAULTS = {
-    "UNREGISTERED": Fault.RECIPIENT,
-    "SENDER_ID_MISMATCH": Fault.REFUSED,  # Another project's token.
-    "THIRD_PARTY_AUTH_ERROR": Fault.REFUSED,  # Apple's or a browser's key: other devices work.
-}
 # Without this, iOS drops a message that has nothing to show.
 _WAKE_IOS = {
     "headers": {"apns-push-type": "background", "apns-priority": "5"},
@@ -78,8 +72,8 @@ class Fcm(ApiProvider[FcmSettings]):
         if response.status == 401 and not own:
             self._tokens.forget(token)
         if response.status == 429 and not response.header("retry-after"):
-            return Throttled(_QUOTA_WINDOW, summary(response, code, text))
-        return refusal(response, API_FAULTS, code=code, text=text, fault=_FAULTS.get(code or ""))
+            return Throttled(QUOTA_WINDOW, summary(response, code, text))
+        return refusal(response, API_FAULTS, code=code, text=text, fault=FAULTS.get(code or ""))
 
     async def close(self) -> None:
         await self._tokens.close()

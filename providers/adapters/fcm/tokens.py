@@ -10,8 +10,8 @@ from pydantic import SecretStr
 from providers.common import untrusted
 from providers.common.private_keys import private_key
 from providers.http.client import HttpClient
-from providers.http.exchange import Response
 from providers.http.forms import FORM_TYPE, encode_form
+from providers.http.response import Response
 from providers.http.status import summary
 from providers.http.urls import locate
 from schemas.errors import BadInput

@@ -11,10 +11,10 @@ from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, most_significant
 from providers.common.signatures import configured
 from providers.http.api import ApiSettings
-from providers.http.exchange import BaseUrl, Credential, Response
 from providers.http.forms import encode_multipart
+from providers.http.response import Response
+from providers.http.settings import BaseUrl, Credential, basic
 from providers.http.status import API_FAULTS, listed, looked_up, refusal, summary
-from providers.http.urls import basic_auth
 from providers.mail.api import EmailApi
 from providers.mail.mailbox import Parties
 from providers.mail.mime import compose
@@ -51,8 +51,7 @@ class Mailgun(EmailApi[MailgunSettings]):
         )
 
     def standing_headers(self) -> dict[str, str]:
-        login = f"api:{self.settings.api_key.get_secret_value()}"
-        return {"authorization": basic_auth(login.encode())}
+        return basic("api", self.settings.api_key)
 
     async def submit(self, message: Message, people: Parties) -> Outcome:
         domain, to = self.settings.domain, people.to.address

@@ -7,7 +7,7 @@ from providers.base import BadCallback, ProviderEvents
 from providers.common import untrusted
 from providers.common.events import keyword_consent
 from providers.common.signatures import require_match, signed_bytes
-from providers.http.forms import read_form
+from providers.http.forms import read_query
 from schemas.outcomes import Callback, Receipt, ReceiptStatus
 from schemas.vocabulary import Channel
 
@@ -22,7 +22,7 @@ _STATUSES = {
 
 
 def challenge(callback: Callback, verify_token: bytes) -> str:
-    query = dict(read_form(callback.url.partition("?")[2]))
+    query = read_query(callback.url)
     require_match([verify_token], [query.get("hub.verify_token", "")])
     reply = untrusted.token(query.get("hub.challenge"))
     if query.get("hub.mode") != "subscribe" or reply is None:

@@ -6,29 +6,22 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from providers.adapters.postmark import webhooks
+from providers.adapters.postmark.codes import FAULTS, NO_SUCH_MESSAGE, UNVERIFIED_SENDER
 from providers.base import Message, ProviderEvents, receipts_from
 from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, TENANT_TAG, most_significant
 from providers.common.signatures import configured, require_match, signed_bytes
 from providers.http.api import ApiSettings
-from providers.http.exchange import BaseUrl, Credential, Response
+from providers.http.response import Response
+from providers.http.settings import BaseUrl, Credential
 from providers.http.status import API_FAULTS, listed, looked_up, refusal, summary
 from providers.http.urls import basic_auth
 from providers.mail.api import EmailApi
 from providers.mail.extras import attachments, base64_text, unsubscribe_headers
 from providers.mail.mailbox import Parties, one_line
 from schemas.content import Attachment
-from schemas.outcomes import Callback, Capabilities, Fault, Outcome, Receipt, ReceiptStatus, Sent
+from schemas.outcomes import Callback, Capabilities, Outcome, Receipt, ReceiptStatus, Sent
 
-_FAULTS = {
-    "10": Fault.PROVIDER,  # The token.
-    "100": Fault.PROVIDER,  # Maintenance.
-    "405": Fault.PROVIDER,  # No credit.
-    "412": Fault.PROVIDER,  # The account awaits approval.
-    "406": Fault.DECLINED,  # Inactive. It does not say whether for a bounce or for a complaint.
-}
-_UNVERIFIED_SENDER = ("400", "401")
-_NO_SUCH_MESSAGE = 701
 _SIGNATURE = "x-notify-signature"
 
 
@@ -74,7 +67,7 @@ class Postmark(EmailApi[PostmarkSettings]):
         code = untrusted.token(fields.get("ErrorCode") or None)
         if response.ok and code is None:
             return Sent(untrusted.token(fields.get("MessageID")), summary(response))
-        fault = self.sender_fault(people) if code in _UNVERIFIED_SENDER else _FAULTS.get(code or "")
+        fault = self.sender_fault(people) if code in UNVERIFIED_SENDER else FAULTS.get(code or "")
         text = untrusted.text(fields.get("Message"))
         return refusal(response, API_FAULTS, code=code, text=text, fault=fault)
 
@@ -83,10 +76,7 @@ class Postmark(EmailApi[PostmarkSettings]):
         if message_id is None:
             return None
         response = await self.get(f"/messages/outbound/{message_id}/details")
-        if (
-            isinstance(response, Response)
-            and response.fields().get("ErrorCode") == _NO_SUCH_MESSAGE
-        ):
+        if isinstance(response, Response) and response.fields().get("ErrorCode") == NO_SUCH_MESSAGE:
             return None
         found = looked_up(response)
         word = untrusted.token(found.get("Status")) or "unknown"

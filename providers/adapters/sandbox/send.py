@@ -16,7 +16,7 @@ from pydantic import SecretStr
 from providers.adapters.sandbox.webhooks import CallbackPoster, read_events, signing_key
 from providers.base import BadCallback, Message, Provider, ProviderEvents, Site
 from providers.common.signatures import verify_webhook
-from providers.http.exchange import HttpSettings
+from providers.http.settings import HttpSettings
 from schemas.content import Content
 from schemas.outcomes import (
     Callback,

@@ -12,7 +12,7 @@ from providers.base import Message, ProviderEvents, Site
 from providers.common import untrusted
 from providers.common.signatures import WebhookKey, sign_webhook
 from providers.http.client import HttpClient
-from providers.http.exchange import HttpSettings
+from providers.http.settings import HttpSettings
 from providers.http.urls import locate
 from schemas.outcomes import ConsentSignal, Receipt, ReceiptStatus
 from schemas.vocabulary import Channel, Record, SuppressionReason

@@ -1,31 +1,29 @@
 """Email through SendGrid's v3 API."""
 
-import re
-import time
 from datetime import timedelta
 
 from providers.adapters.sendgrid import webhooks
+from providers.adapters.sendgrid.codes import refusal_of
 from providers.adapters.sendgrid.webhooks import message_id
 from providers.base import Message, ProviderEvents, Site, per_second, receipts_from
 from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, TENANT_TAG
 from providers.common.signatures import configured
 from providers.http.api import ApiSettings
-from providers.http.exchange import BaseUrl, Credential, Response, bearer
-from providers.http.status import API_FAULTS, bounded_wait, listed, looked_up, refusal, summary
-from providers.mail.api import INCOMPLETE, EmailApi
+from providers.http.response import Response
+from providers.http.settings import BaseUrl, Credential, bearer
+from providers.http.status import listed, looked_up, summary
+from providers.mail.api import INCOMPLETE, EmailApi, is_complete
 from providers.mail.extras import attachments, base64_text, unsubscribe_headers
 from providers.mail.mailbox import Mailbox, Parties, one_line
 from schemas.content import Attachment
 from schemas.outcomes import (
     Callback,
     Capabilities,
-    Fault,
     Outcome,
     Receipt,
     ReceiptStatus,
     Sent,
-    Throttled,
 )
 from schemas.units import Duration
 
@@ -35,7 +33,6 @@ _ACTIVITY_STATUSES = {
     "delivered": ReceiptStatus.DELIVERED,
     "not_delivered": ReceiptStatus.UNDELIVERED,
 }
-_EPOCH_SECONDS = re.compile(r"[0-9]{1,12}")
 
 
 class SendGridSettings(ApiSettings):
@@ -68,16 +65,14 @@ class SendGrid(EmailApi[SendGridSettings]):
         return bearer(self.settings.api_key)
 
     async def submit(self, message: Message, people: Parties) -> Outcome:
-        content = message.content
-        subject = one_line(content.subject)
-        if not subject or not (content.body or content.html):
+        if not is_complete(message.content):
             return INCOMPLETE
-        response = await self.post_json("/v3/mail/send", self._mail(message, people, subject))
+        response = await self.post_json("/v3/mail/send", self._mail(message, people))
         if not isinstance(response, Response):
             return response
         if response.ok:
             return Sent(message_id(response.header("x-message-id")), summary(response))
-        return _refusal(response, self.sender_fault(people))
+        return refusal_of(response, self.sender_fault(people))
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         if not self.settings.look_up:
@@ -104,13 +99,13 @@ class SendGrid(EmailApi[SendGridSettings]):
     def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback, self.site.tenant)
 
-    def _mail(self, message: Message, people: Parties, subject: str) -> dict[str, object]:
+    def _mail(self, message: Message, people: Parties) -> dict[str, object]:
         arguments = {REFERENCE_TAG: message.reference, TENANT_TAG: self.site.tenant}
         parts = (("text/plain", message.content.body), ("text/html", message.content.html))
         mail: dict[str, object] = {
             "personalizations": [{"to": [_party(people.to)], "custom_args": arguments}],
             "from": _party(people.sender),
-            "subject": subject,
+            "subject": one_line(message.content.subject),
             "content": [{"type": kind, "value": text} for kind, text in parts if text],
         }
         if people.reply_to:
@@ -137,13 +132,3 @@ def _party(mailbox: Mailbox) -> dict[str, str]:
     if mailbox.name:
         return {"email": mailbox.address, "name": mailbox.name}
     return {"email": mailbox.address}
-
-
-def _refusal(response: Response, sender_fault: Fault) -> Outcome:
-    first = untrusted.first_mapping(response.fields().get("errors"))
-    text = untrusted.text(first.get("message"))
-    reset = response.header("x-ratelimit-reset") or ""
-    if response.status == 429 and _EPOCH_SECONDS.fullmatch(reset):
-        return Throttled(bounded_wait(int(reset) - time.time()), summary(response, text))
-    unverified = response.status == 403 and first.get("field") == "from"
-    return refusal(response, API_FAULTS, text=text, fault=sender_fault if unverified else None)

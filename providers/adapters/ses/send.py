@@ -9,14 +9,16 @@ from pydantic import Field, model_validator
 
 from providers.adapters.ses import webhooks
 from providers.adapters.ses.aws_signature import AwsSigner
+from providers.adapters.ses.codes import refusal_of
 from providers.adapters.ses.sns import Topic
 from providers.base import Message, ProviderEvents, Site, receipts_from
 from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, TENANT_TAG
 from providers.common.signatures import configured
 from providers.http.api import JSON_HEADERS, ApiSettings
-from providers.http.exchange import BaseUrl, Credential, Response, Result
-from providers.http.status import API_FAULTS, is_missing, looked_up, refusal, summary
+from providers.http.response import Response, Result
+from providers.http.settings import BaseUrl, Credential
+from providers.http.status import is_missing, looked_up, summary
 from providers.http.urls import locate
 from providers.mail.api import EmailApi
 from providers.mail.mailbox import Parties
@@ -25,9 +27,6 @@ from schemas.outcomes import Callback, Capabilities, Failed, Fault, Outcome, Rec
 from schemas.units import Duration
 
 _REGION = r"[a-z]{2}(-[a-z]+)+-[0-9]{1,2}"
-_ACCOUNT_ERRORS = frozenset(
-    {"AccountSuspendedException", "SendingPausedException", "LimitExceededException"}
-)
 _NOT_ASCII = Failed(Fault.REFUSED, "smtputf8_not_supported", "SES takes only ASCII addresses")
 
 
@@ -93,7 +92,7 @@ class Ses(EmailApi[SesSettings]):
             return response
         if response.ok:
             return Sent(untrusted.token(response.fields().get("MessageId")), summary(response))
-        return _refusal(response, self.sender_fault(people))
+        return refusal_of(response, self.sender_fault(people))
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         if not self.settings.look_up or not untrusted.path_segment(provider_message_id):
@@ -118,18 +117,3 @@ class Ses(EmailApi[SesSettings]):
         target = locate(self.settings.base_url + path)
         signature = self._signer.headers(target, body) if target else {}
         return self.client.request(target, JSON_HEADERS | signature, body)
-
-
-def _refusal(response: Response, sender_fault: Fault) -> Outcome:
-    fields = response.fields()
-    code = untrusted.token((response.header("x-amzn-errortype") or "").partition(":")[0])
-    text = untrusted.text(fields.get("message") or fields.get("Message"))
-    words = (text or "").lower()
-    if response.status == 403:
-        text = None  # A complaint about a signature quotes the request, its session token too.
-    elif text and "daily" in words and "quota" in words:
-        return Failed(Fault.PROVIDER, "daily_quota", text, summary(response, code, text))
-    fault = Fault.PROVIDER if code in _ACCOUNT_ERRORS else None
-    if code == "MailFromDomainNotVerifiedException" or "not verified" in words:
-        fault = sender_fault
-    return refusal(response, API_FAULTS, code=code, text=text, fault=fault)

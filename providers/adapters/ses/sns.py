@@ -18,7 +18,7 @@ from providers.base import BadCallback, LookUpFailed, NotYet
 from providers.common import untrusted
 from providers.common.signatures import WRONG_SIGNATURE, require_fresh, signed_bytes
 from providers.http.client import HttpClient
-from providers.http.exchange import Response
+from providers.http.response import Response
 from providers.http.status import successful
 from providers.http.urls import locate
 from schemas.outcomes import Callback

@@ -12,10 +12,10 @@ from providers.adapters.twilio.webhooks import REFERENCE_PARAMETER, WHATSAPP_PRE
 from providers.base import LookUpFailed, Message, ProviderEvents, Site, receipts_from
 from providers.common import untrusted
 from providers.http.api import ApiProvider, ApiSettings
-from providers.http.exchange import BaseUrl, Credential, Response
 from providers.http.forms import as_strings
+from providers.http.response import Response
+from providers.http.settings import BaseUrl, Credential, basic
 from providers.http.status import API_FAULTS, is_missing, looked_up, refusal, summary
-from providers.http.urls import basic_auth
 from schemas.content import Content
 from schemas.errors import BadInput
 from schemas.outcomes import (
@@ -65,8 +65,7 @@ class Twilio(ApiProvider[TwilioSettings]):
         return receipts_from(self.settings, by_id=True)
 
     def standing_headers(self) -> dict[str, str]:
-        login = f"{self.settings.account_sid}:{self.settings.auth_token.get_secret_value()}"
-        return {"authorization": basic_auth(login.encode())}
+        return basic(self.settings.account_sid, self.settings.auth_token)
 
     def declared_rates(self, channel: Channel, sender: str | None) -> Sequence[Rate]:
         # A messaging service picks among senders that we cannot see, and queues for them.

@@ -9,7 +9,7 @@ from providers.base import BadCallback, ProviderEvents
 from providers.common import untrusted
 from providers.common.events import keyword_consent, with_consent
 from providers.common.signatures import require_match, signed_bytes
-from providers.http.forms import read_form
+from providers.http.forms import read_form, read_query
 from schemas.outcomes import Callback, Fault, Receipt, ReceiptStatus
 from schemas.vocabulary import Channel
 
@@ -70,7 +70,7 @@ def parse(callback: Callback) -> ProviderEvents:
         word = form.get("OptOutType") or form.get("Body")
         return keyword_consent(word, *_party(form.get("From", "")), sid)
 
-    query = dict(read_form(callback.url.partition("?")[2]))
+    query = read_query(callback.url)
     reference = untrusted.our_reference(query.get(REFERENCE_PARAMETER))
     parsed = receipt(sid, status, form.get("ErrorCode"), form.get("From"), reference)
     return with_consent(parsed, *_party(form.get("To", "")), f"{sid}/{parsed.code}")

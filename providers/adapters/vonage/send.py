@@ -7,35 +7,28 @@ from urllib.parse import urlencode
 from pydantic import Field
 
 from providers.adapters.vonage import webhooks
+from providers.adapters.vonage.codes import outcome_of
 from providers.adapters.vonage.webhooks import SignatureMethod
 from providers.base import Message, ProviderEvents, Site, per_second, receipts_from
 from providers.common import untrusted
 from providers.common.signatures import configured
-from providers.http.api import ApiProvider, ApiSettings
-from providers.http.exchange import UNREADABLE, BaseUrl, Credential, Response
-from providers.http.status import API_FAULTS, is_missing, listed, looked_up, refusal, summary
-from providers.http.urls import basic_auth, locate
+from providers.http.response import Response
+from providers.http.settings import BaseUrl, Credential, basic
+from providers.http.status import is_missing, listed, looked_up
+from providers.http.two_way import TwoWayApi, TwoWaySettings
+from providers.http.urls import locate
 from schemas.errors import BadInput
-from schemas.outcomes import Callback, Capabilities, Failed, Fault, Outcome, Receipt, Sent
+from schemas.outcomes import Callback, Capabilities, Failed, Fault, Outcome, Receipt
 from schemas.units import Duration
 from schemas.vocabulary import Channel
 
-_THROTTLES = ("1", "10")
-_FAULTS = {
-    **dict.fromkeys(("4", "14", "32"), Fault.PROVIDER),  # Credentials.
-    **dict.fromkeys(("5", "8", "9", "11"), Fault.PROVIDER),  # An outage, or the account.
-    "15": Fault.REFUSED,  # This sender.
-    "29": Fault.REFUSED,  # A trial account, and an unlisted recipient.
-    "7": Fault.RECIPIENT,  # Barred.
-    "33": Fault.RECIPIENT,  # Deactivated.
-}
 # Anything else must be sent as `unicode`, or it arrives as question marks.
 _GSM_TEXT = re.compile(r"[\n\r\f -_a-~£¥èéùìòÇØøÅåΔΦΓΛΩΠΨΣΘΞÆæßÉ¤¡ÄÖÑÜ§¿äöñüà€]*")
 _LONGEST_CALLBACK_URL = 100
 _NO_BODY = Failed(Fault.MESSAGE, "body_required", "Vonage needs a text body")
 
 
-class VonageSettings(ApiSettings):
+class VonageSettings(TwoWaySettings):
     base_url: BaseUrl = "https://rest.nexmo.com"
     reports_url: BaseUrl = "https://api.nexmo.com"
     api_key: str = Field(pattern=r"^[A-Za-z0-9]{1,64}$")
@@ -43,17 +36,17 @@ class VonageSettings(ApiSettings):
     signature_secret: Credential | None = None
     signature_method: SignatureMethod = "md5hash"
     look_up: bool = False
-    replies: bool = True
     callback_tolerance: Duration = timedelta(hours=25)  # Vonage repeats for 24.
 
 
-class Vonage(ApiProvider[VonageSettings]):
+class Vonage(TwoWayApi[VonageSettings]):
     """Sends SMS, and reads delivery receipts and replies."""
 
     settings_model = VonageSettings
     rates = per_second(30)
     channels = frozenset({Channel.SMS})
     receipts_need = ("signature_secret", "look_up")
+    replies_need = "signature_secret"
 
     def __init__(self, settings: VonageSettings, site: Site) -> None:
         super().__init__(settings, site)
@@ -71,14 +64,8 @@ class Vonage(ApiProvider[VonageSettings]):
         signed = bool(settings.signature_secret)
         return receipts_from(settings, callbacks=signed, by_id=settings.look_up)
 
-    @property
-    def stop_needs(self) -> str | None:
-        settings = self.settings
-        return "signature_secret" if settings.replies and not settings.signature_secret else None
-
     def standing_headers(self) -> dict[str, str]:
-        login = f"{self.settings.api_key}:{self.settings.api_secret.get_secret_value()}"
-        return {"authorization": basic_auth(login.encode())}
+        return basic(self.settings.api_key, self.settings.api_secret)
 
     async def send(self, message: Message) -> Outcome:
         content = message.content
@@ -94,7 +81,7 @@ class Vonage(ApiProvider[VonageSettings]):
         if content.sender:
             form["from"] = content.sender.removeprefix("+")
         response = await self.post_form("/sms/json", form)
-        return _outcome(response) if isinstance(response, Response) else response
+        return outcome_of(response) if isinstance(response, Response) else response
 
     async def look_up(self, provider_message_id: str | None, reference: str) -> Receipt | None:
         settings = self.settings
@@ -119,20 +106,3 @@ class Vonage(ApiProvider[VonageSettings]):
 
     def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback)
-
-
-def _outcome(response: Response) -> Outcome:
-    if not response.ok:
-        return refusal(response, API_FAULTS)
-    parts = untrusted.mappings(response.fields().get("messages"))
-    codes = [untrusted.token(part.get("status")) for part in parts]
-    if not codes or None in codes:
-        return UNREADABLE
-    if "0" in codes:
-        message_id = untrusted.token(parts[codes.index("0")].get("message-id"))
-        if len(set(codes)) == 1:
-            return Sent(message_id, summary(response))
-        return Sent(message_id, summary(response, *codes), in_part=True)
-    code, text = codes[0], untrusted.text(parts[0].get("error-text"))
-    fault = _FAULTS.get(code or "")
-    return refusal(response, {}, code=code, text=text, fault=fault, throttled=code in _THROTTLES)

@@ -9,7 +9,7 @@ from providers.base import ProviderEvents
 from providers.common import untrusted
 from providers.common.events import keyword_consent, with_consent
 from providers.common.signatures import require_fresh, require_match, signed_bytes
-from providers.http.forms import read_form
+from providers.http.forms import read_form, read_query
 from schemas.outcomes import Callback, Receipt, ReceiptStatus
 from schemas.vocabulary import Channel
 
@@ -29,7 +29,7 @@ _OPTED_OUT = "9"
 
 def _fields(callback: Callback) -> dict[str, str]:
     if callback.method == "GET":
-        return dict(read_form(callback.url.partition("?")[2]))
+        return read_query(callback.url)
     if callback.body.lstrip().startswith("{"):
         return {name: str(value) for name, value in untrusted.json_object(callback.body).items()}
     return dict(read_form(callback.body))

@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr
 from providers.base import Concurrency, Message, Provider, Site
 from providers.common.signatures import WebhookKey, sign_webhook
 from providers.http.destinations import Destinations
-from providers.http.exchange import HttpSettings, Response
+from providers.http.response import Response
+from providers.http.settings import HttpSettings
 from providers.http.status import refusal
 from schemas.outcomes import Capabilities, Fault, Outcome, Sent
 from schemas.vocabulary import Channel
