@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Histogram
 
 from configuration.launch import Launch
-from notify.http.gate import guarded
+from notify.http.middleware import guarded
 from notify.http.problems import as_problem
 from notify.http.request import Api
 from notify.http.routes import API_ROUTES, MONITORING_ROUTES
