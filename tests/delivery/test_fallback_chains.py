@@ -23,7 +23,7 @@ ADA = "+14155550123"
 REFUSED = Failed(Fault.MESSAGE, "refused", "refused")
 
 
-def cascade(**step):
+def whatsapp_then_sms(**step):
     return Story(
         POLICY, to=ADA, channel="whatsapp", fallback=[{"channel": "sms", "to": ADA, **step}]
     )
@@ -31,7 +31,7 @@ def cascade(**step):
 
 @pytest.mark.parametrize("failure", ["refused", "undelivered"])
 def test_a_failed_step_goes_on_to_the_next_and_there_is_one_answer(failure):
-    story = cascade()
+    story = whatsapp_then_sms()
     reference = story.attempt(REFUSED if failure == "refused" else Sent("id"))
     if failure == "undelivered":
         story.receipt(reference, "undelivered")
@@ -47,15 +47,15 @@ def test_a_failed_step_goes_on_to_the_next_and_there_is_one_answer(failure):
 
 def test_without_after_neither_silence_nor_doubt_sends_a_second_message():
     for outcome in (Sent("id"), Unknown("timeout", "")):
-        story = cascade()
+        story = whatsapp_then_sms()
         story.attempt(outcome)
         story.wait_for_the_answer()
 
         assert (story.answers, story.state.attempts) == (["unknown_timeout"], 1)
 
 
-def test_after_moves_on_in_time_and_a_late_delivery_still_ends_the_cascade():
-    story = cascade(after="10m")
+def test_after_moves_on_in_time_and_a_late_delivery_still_ends_the_chain():
+    story = whatsapp_then_sms(after="10m")
     reference = story.attempt(Sent("id"))
     assert (story.wait(), story.state.request.channel) == (10 * MINUTE, "sms")
 
@@ -65,21 +65,25 @@ def test_after_moves_on_in_time_and_a_late_delivery_still_ends_the_cascade():
     assert (story.answers, story.state.request.channel) == (["delivered"], "whatsapp")
 
 
-@pytest.mark.parametrize("news", ["delivered", "undelivered"])
-def test_when_the_last_step_fails_an_earlier_one_still_out_decides(news):
-    story = cascade(after="10m")
+@pytest.mark.parametrize("receipt", ["delivered", "undelivered"])
+def test_when_the_last_step_fails_an_earlier_one_still_out_decides(receipt):
+    story = whatsapp_then_sms(after="10m")
     reference = story.attempt(Sent("id"))
     story.wait()
     story.attempt(REFUSED)
     assert (story.status, story.answers) == ("sent", [])
 
-    story.receipt(reference, news)
+    story.receipt(reference, receipt)
 
-    assert (story.answers, story.corrections) == ([news], [])
+    assert (story.answers, story.corrections) == ([receipt], [])
 
 
-def test_an_opt_out_ends_the_cascade_however_we_learn_of_it():
-    told, listed, meanwhile = cascade(), cascade(), cascade(after="10m")
+def test_an_opt_out_ends_the_chain_however_we_learn_of_it():
+    told, listed, meanwhile = (
+        whatsapp_then_sms(),
+        whatsapp_then_sms(),
+        whatsapp_then_sms(after="10m"),
+    )
     told.attempt(Failed(Fault.OPT_OUT, "stop", "stop"))
     listed.suppress(Channel.WHATSAPP)
     assert not listed.start()
@@ -95,8 +99,8 @@ def test_an_opt_out_ends_the_cascade_however_we_learn_of_it():
     assert meanwhile.state.attempts == 1
 
 
-def test_an_opt_out_ends_the_cascade_even_after_the_next_step_is_in_line():
-    story = cascade(after="10m")
+def test_an_opt_out_ends_the_chain_even_after_the_next_step_is_queued():
+    story = whatsapp_then_sms(after="10m")
     story.attempt(Sent("id"))
     story.wait()
     story.suppress(Channel.WHATSAPP)
@@ -105,7 +109,7 @@ def test_an_opt_out_ends_the_cascade_even_after_the_next_step_is_in_line():
 
 
 def test_a_cancel_that_is_too_late_for_one_step_stops_the_next():
-    story = cascade(after="10m")
+    story = whatsapp_then_sms(after="10m")
     story.attempt(Sent("id"))
     story.apply(decide.cancel, "command")
     story.wait_for_the_answer()
@@ -123,7 +127,7 @@ def test_a_cancel_that_is_too_late_for_one_step_stops_the_next():
     ],
 )
 def test_a_pause_of_both_steps_does_not_use_up_the_firsts_time(switches, channel):
-    story = cascade(after="10m")
+    story = whatsapp_then_sms(after="10m")
     story.consent.paused += switches
     story.wait()
     story.consent.paused.clear()
@@ -138,7 +142,7 @@ def test_a_pause_of_both_steps_does_not_use_up_the_firsts_time(switches, channel
     ("label", "capped", "step"), [(Wait.RATE_LIMITED, True, 0), (Wait.DAILY_CAP, False, 1)]
 )
 def test_the_cap_holds_both_steps_whatever_the_wait_was_last_said_to_be(label, capped, step):
-    story = cascade(after="10m")
+    story = whatsapp_then_sms(after="10m")
     story.apply(decide.hold, label, 1.0)
     story.capped = capped
 
@@ -147,8 +151,8 @@ def test_the_cap_holds_both_steps_whatever_the_wait_was_last_said_to_be(label, c
     assert story.state.step == step
 
 
-def test_a_lost_workers_late_failure_settles_a_cascade_that_had_ended_in_doubt():
-    story = cascade(after="10m")
+def test_a_lost_workers_late_failure_settles_a_chain_that_had_ended_in_doubt():
+    story = whatsapp_then_sms(after="10m")
     reference = story.start()
     story.wait()
     story.suppress(Channel.WHATSAPP)
@@ -160,7 +164,7 @@ def test_a_lost_workers_late_failure_settles_a_cascade_that_had_ended_in_doubt()
 
 
 def test_each_step_passes_the_gates_itself():
-    story = cascade()
+    story = whatsapp_then_sms()
     story.attempt(REFUSED)
     story.suppress(Channel.SMS)
 
@@ -185,7 +189,7 @@ def redriven(story, run=1, **options):
 
 
 def test_a_redrive_is_a_new_run_from_the_first_step_and_a_second_is_stale():
-    story = cascade()
+    story = whatsapp_then_sms()
     story.attempt(REFUSED)
     story.attempt(REFUSED)
 
@@ -225,7 +229,7 @@ def test_erasing_a_call_under_way_stops_its_retry():
 
 
 def test_a_step_whose_receipt_overtook_its_lost_answer_does_not_hold_up_the_next():
-    story = cascade()
+    story = whatsapp_then_sms()
     story.receipt(story.start(), "undelivered")
 
     story.attempt(REFUSED)
@@ -233,8 +237,8 @@ def test_a_step_whose_receipt_overtook_its_lost_answer_does_not_hold_up_the_next
     assert story.answers == ["dead"]
 
 
-def test_a_bounce_is_not_the_last_word_while_an_earlier_step_may_yet_arrive():
-    story = cascade(after="10m")
+def test_a_bounce_is_not_final_while_an_earlier_step_may_yet_arrive():
+    story = whatsapp_then_sms(after="10m")
     first = story.attempt(Sent("id"))
     story.wait()
     story.receipt(story.attempt(Sent()), "bounced")

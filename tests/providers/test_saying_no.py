@@ -8,7 +8,7 @@ from notify.testing import CALLBACK_URL, Refuse
 from schemas.outcomes import ConsentSignal, Sent
 from schemas.vocabulary import Channel, SuppressionReason
 from tests.delivery.story import NOON, Story
-from tests.delivery.test_fallback_chains import POLICY, cascade
+from tests.delivery.test_fallback_chains import POLICY, whatsapp_then_sms
 from tests.providers.rigs import RIGS
 
 
@@ -59,7 +59,7 @@ async def test_a_no_at_the_call_ends_a_cascade(build, name, refusal, suppresses)
     async with RIGS[name]() as rig:
         rig.fake.script(refusal)
         outcome = await build(rig.settings).send(message := rig.message())
-    story = cascade()
+    story = whatsapp_then_sms()
 
     story.attempt(outcome)
 
@@ -96,7 +96,7 @@ async def test_a_no_in_a_receipt_ends_a_cascade_by_itself(build, name, callback,
         provider = build(rig.settings)
         await provider.send(rig.message())
         receipt, *consent = provider.parse(callback(rig.fake, rig.fake.accepted[0]).record())
-    story = cascade()
+    story = whatsapp_then_sms()
     reference = story.attempt(Sent("id"))
 
     story.receipt(reference, "undelivered", receipt=replace(receipt, reference=reference))

@@ -7,7 +7,7 @@ from delivery.redrive import redrive_refusal
 from notify.testing import CALLBACK_URL, SignedCallback
 from notify.testing.rig import BODY
 from providers.base import BadCallback
-from tests.delivery.test_fallback_chains import cascade
+from tests.delivery.test_fallback_chains import whatsapp_then_sms
 from tests.providers.rigs import PHONE
 
 TYPE = "vonage"
@@ -30,7 +30,7 @@ async def test_the_request_is_the_one_that_the_sdk_builds(rig, provider, text, k
 @pytest.mark.parametrize("early", [False, True], ids=["receipt last", "receipt first"])
 async def test_a_long_text_is_delivered_only_whole(rig, provider, parts, status, early):
     rig.fake.part_statuses = list(parts)
-    outcome, story = await provider.send(rig.message()), cascade()
+    outcome, story = await provider.send(rig.message()), whatsapp_then_sms()
     reference = story.start()
 
     if early:
