@@ -1,1 +1,1 @@
-"""The rules. Nothing here does I/O or has a clock or randomness of its own."""
+"""The delivery rules. They do no I/O, and the time and randomness are passed in."""

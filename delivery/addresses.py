@@ -1,4 +1,4 @@
-"""One spelling for each address, so that one person is one suppression key."""
+"""Normalising addresses, so that every spelling of one has the same suppression key."""
 
 import re
 import unicodedata
@@ -17,8 +17,8 @@ _PHONE_CHARACTERS = re.compile(r"\+?[\d\s()./\u2010-\u2015-]{3,40}|\(\+[\d\s().-
 # Contacts apps wrap copied numbers in direction marks, which nobody can see.
 _INVISIBLE = re.compile(r"[\u200b-\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
 _MAX_EMAIL_BYTES = 254
-# WhatsApp names a person by the number that their account was opened with.
-_SAME_LINE = (
+# WhatsApp reports the number that an account was opened with, even after a country renumbers.
+_RENUMBERINGS = (
     (r"\+521(\d{10})", r"+52\1"),  # Mexico dropped a 1.
     (r"\+55(\d\d)([6-9]\d{7})", r"+55\g<1>9\2"),  # Brazil added a 9.
     (r"\+549(\d{10})", r"+54\1"),  # Argentina's mobiles are written with a 9, and without.
@@ -53,7 +53,7 @@ def normalise(channel: Channel, text: str, region: str | None, field: str = "to"
 
 
 def likely_channel(text: str) -> Channel | None:
-    """The kind of address that this is, where its form tells."""
+    """The kind of address that this is, if its form shows that."""
     if "://" in text:
         return Channel.WEBHOOK
     if "@" in text.strip()[1:]:
@@ -70,8 +70,11 @@ def channels_of(address: str) -> list[Channel]:
 
 
 def other_spellings(number: str) -> list[str]:
-    """Only for what a provider reports: in a request, a missing digit may be a slip."""
-    return [found.expand(new) for old, new in _SAME_LINE if (found := re.fullmatch(old, number))]
+    """The number before or after its country's renumbering.
+
+    Use it only on numbers that a provider reports: in a request, a missing digit may be a typo.
+    """
+    return [found.expand(new) for old, new in _RENUMBERINGS if (found := re.fullmatch(old, number))]
 
 
 def email_domain(address: str) -> str:

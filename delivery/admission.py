@@ -1,4 +1,4 @@
-"""From an input record to the command that accepts or rejects it."""
+"""Validating an input record, and turning it into the command that accepts or rejects it."""
 
 import re
 from datetime import datetime
@@ -45,7 +45,7 @@ def admit(
     try:
         fields = read_fields(raw, writer)
         if topic.tenant and fields.setdefault("tenant", topic.tenant) != topic.tenant:
-            fields = {}  # Or the answer would go to the tenant that it falsely claims to be.
+            fields = {}  # Otherwise the answer would go to the tenant that it falsely names.
             raise BadInput("wrong_tenant", "is not the tenant that this topic is for", "tenant")
         if traceparent:
             fields.setdefault("traceparent", traceparent)
@@ -96,9 +96,9 @@ def acceptance(
         command = _as_digest_item(command, request, request.digest, policy)
     elif request.fallback:
         command = _with_fallback(command, request, policy)
-    # Kafka must take the result. Escaping alone cannot multiply a request past the limit.
-    multiplied = request.template or request.fallback or request.html
-    if multiplied and len(encode_command(command.content)) > MAX_STORED_BYTES:
+    # The stored content must fit in a Kafka record. Only these three can expand a request that far.
+    may_expand = request.template or request.fallback or request.html
+    if may_expand and len(encode_command(command.content)) > MAX_STORED_BYTES:
         cause = f"rendered, and with its fallbacks, it is over {MAX_STORED_BYTES // 1024} KB"
         raise BadInput("too_large", cause)
     return command
@@ -197,7 +197,8 @@ def _as_digest_item(
             raise bad.within("digest") from None
     elif not command.content.body and request.channel is not Channel.WEBHOOK:
         raise BadInput("missing_content", "needs a template, unless each item has a body", "digest")
-    # One message has one of each. And opting out of a category cannot be evaded through another.
+    # Items share a digest only if these match, since one message has a single value for each.
+    # The category is included so that a digest cannot bypass an opt-out from one category.
     summary, content = command.request, command.content
     shared = (
         summary.recipient,
@@ -213,7 +214,7 @@ def _as_digest_item(
 
 
 def _comparable(request: Request, identity: str) -> bytes:
-    """What makes two requests the same. A retry may carry new metadata, and a new trace."""
+    """The fields that identify a duplicate. A retry may carry new metadata and a new trace."""
     fields = request.__dict__
     given = {name: fields[name] for name in request.model_fields_set if fields[name] is not None}
     given.pop("metadata", None)

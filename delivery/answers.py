@@ -1,4 +1,4 @@
-"""What is published about a run, or about a request that never became one."""
+"""Building the answers, corrections and rejections that are published to producers."""
 
 from datetime import datetime
 from typing import Any
@@ -57,7 +57,7 @@ def mishap(command: AcceptRequest, cause: str) -> Reject:
 
 
 def claimed_id(command: Reject) -> str | None:
-    """The notification that a rejected request would have been."""
+    """The id that a rejected request's notification would have had."""
     if command.tenant and command.idempotency_key:
         return notification_id(command.tenant, command.idempotency_key)
     return None
@@ -78,7 +78,7 @@ def rejection(command: Reject, now: datetime) -> Rejection:
 
 
 def rejection_answer(command: Reject, holder: Notification | None, now: datetime) -> Answer | None:
-    """None if nobody can be told, or if the key's answer is another notification's to give."""
+    """None if the tenant or key is unreadable, or if the key belongs to another notification."""
     if not command.tenant or not command.idempotency_key:
         return None
     if holder and not (holder.keep_key_until and holder.keep_key_until <= now):

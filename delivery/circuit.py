@@ -7,15 +7,17 @@ from schemas.config import Breaker
 from schemas.outcomes import Failed, Fault, NotSent, Outcome, Throttled, Unknown
 from schemas.vocabulary import Wait
 
-# A destination earns its concurrency, one call for each success. One that hangs from the start
-# therefore holds only this many slots, and leaves only this many messages in doubt.
+# Slow start: concurrency begins here and grows by one with each success. A destination that hangs
+# from the start therefore holds only this many slots, and leaves only this many messages in doubt.
 FIRST_WINDOW = 16
 _RECOVERY_WINDOW = 2
-# A wider window is kept only while it is used, for the same reason.
+# A window above this size shrinks when it is not used, for the same reason.
 LASTING_WINDOW = 256
 
 
 class Slots:
+    """Counts the calls in flight against a concurrency limit, the window."""
+
     def __init__(self, limit: int) -> None:
         self.window = limit
         self.in_flight = 0
@@ -26,7 +28,7 @@ class Slots:
 
 
 class Circuit(Slots):
-    """A breaker: closed; open for a cooldown; then half-open, with one call as the probe."""
+    """A circuit breaker: closed; open for a cooldown; then half-open, with one probe call."""
 
     def __init__(self, limit: int, settings: Breaker, *, one_recipient: bool = False) -> None:
         super().__init__(min(limit, FIRST_WINDOW))
@@ -59,7 +61,7 @@ class Circuit(Slots):
                 self._throttled_until = max(self._throttled_until, until)
                 self.window = min(self.window, max(_RECOVERY_WINDOW, self.window // 2))
         elif isinstance(outcome, NotSent) or started_at < self._opened_at:
-            return  # It says nothing of how things stand since the breaker opened.
+            return  # No call was made, or it began before the breaker opened: it shows nothing new.
         elif isinstance(outcome, Unknown) or (
             isinstance(outcome, Failed) and outcome.fault is Fault.PROVIDER
         ):

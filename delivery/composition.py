@@ -1,4 +1,4 @@
-"""What a request will say. It is fixed here, once, so that every retry sends the same message."""
+"""Building a request's content. It is done once, so that every retry sends the same message."""
 
 import re
 from mimetypes import MimeTypes
@@ -30,11 +30,11 @@ def compose(request: Request, address: Address, policy: Policy) -> Content:
     channel, region = request.channel, policy.tenant(request.tenant).region
     unsubscribe_url = _unsubscribe_url(request, address, policy) if request.category else None
     if request.template:
-        words = _render(request, unsubscribe_url, policy)
+        rendered = _render(request, unsubscribe_url, policy)
     else:
-        words = Rendered(request.subject, request.body, request.html, request.data)
+        rendered = Rendered(request.subject, request.body, request.html, request.data)
     needed = _CONTENT_FIELDS[channel]
-    if not words.body and all(getattr(words, part) in (None, "") for part in needed):
+    if not rendered.body and all(getattr(rendered, part) in (None, "") for part in needed):
         raise BadInput("missing_content", f"{channel} needs {' or '.join(needed)}", needed[0])
     if request.attachments and channel is not Channel.EMAIL:
         raise BadInput("invalid_field", "only email takes attachments", "attachments")
@@ -43,13 +43,13 @@ def compose(request: Request, address: Address, policy: Policy) -> Content:
         channel=channel,
         to=address.to,
         to_name=address.name,
-        subject=words.subject,
-        body=words.body or (text_of_html(words.html) if words.html else None),
-        html=words.html,
+        subject=rendered.subject,
+        body=rendered.body or (text_of_html(rendered.html) if rendered.html else None),
+        html=rendered.html,
         sender=request.sender and _sender(channel, request.sender, region, "from"),
         reply_to=request.reply_to and _sender(channel, request.reply_to, region, "reply_to"),
         # A digest's template is given each item's variables.
-        data=request.data if request.digest and words.data is None else words.data,
+        data=request.data if request.digest and rendered.data is None else rendered.data,
         metadata=request.metadata,
         attachments=tuple(map(_attachment, request.attachments)) if request.attachments else (),
         unsubscribe_url=unsubscribe_url,
@@ -64,9 +64,9 @@ def _render(request: Request, unsubscribe_url: str | None, policy: Policy) -> Re
     if unsubscribe_url:
         variables = variables | {"unsubscribe_url": unsubscribe_url}
     templates = policy.templates[request.tenant]
-    words = templates.render(request.template or "", request.channel, request.locale, variables)
-    check_value([part for part in words if part], "template", depth=1)
-    return words._replace(subject=request.subject) if request.subject else words
+    rendered = templates.render(request.template or "", request.channel, request.locale, variables)
+    check_value([part for part in rendered if part], "template", depth=1)
+    return rendered._replace(subject=request.subject) if request.subject else rendered
 
 
 def _unsubscribe_url(request: Request, address: Address, policy: Policy) -> str | None:

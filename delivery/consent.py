@@ -15,14 +15,14 @@ from schemas.vocabulary import SuppressionReason
 LIFTED_MEMORY = timedelta(days=14)
 # Recipients' keys are hex, so they never start with this.
 RULE_PREFIX = "~"
-# A person's own no is lifted only by its name.
-_LIFTED_UNNAMED = frozenset(
+# Lifted when a command names no reason. An opt-out, complaint or preference must be named.
+_LIFTED_BY_DEFAULT = frozenset(
     {SuppressionReason.MANUAL, SuppressionReason.HARD_BOUNCE, SuppressionReason.DEAD_ENDPOINT}
 )
 
 
 class Consent(Protocol):
-    """What the gates read."""
+    """A read-only view of suppressions, pauses and cancel rules, for the gates."""
 
     def recipient(self, key: str) -> RecipientRow | None: ...
     def switches(self) -> Collection[Switch]: ...
@@ -48,7 +48,7 @@ def key_of(command: ConsentCommand) -> str:
 
 
 def name_of(command: ConsentCommand) -> str:
-    """Tells a command from all others. The rows of one import share an id."""
+    """A unique name for de-duplication. The id is not enough: the rows of one import share it."""
     name = f"{key_of(command)}/{command.command_id}"
     if isinstance(command, Suppress | Unsuppress):
         return f"{name}/{command.reason}/{command.scope}/{command.category}"
@@ -58,7 +58,7 @@ def name_of(command: ConsentCommand) -> str:
 def change(
     row: ConsentRow | None, command: ConsentCommand, now: datetime
 ) -> tuple[ConsentRow | None, log.CommandResult]:
-    """The row after the command, and the event that says so."""
+    """The row after the command, and the event that records the change."""
     held = row.suppressions if isinstance(row, RecipientRow) else ()
     command_id, actor = command.command_id, command.actor
     after: ConsentRow | None
@@ -107,7 +107,7 @@ def next_pruning(row: ConsentRow) -> datetime | None:
 
 
 def prune(row: ConsentRow | None, now: datetime) -> ConsentRow | None:
-    """The row without what has run out."""
+    """The row without its expired entries, or None if nothing is left."""
     if isinstance(row, RecipientRow):
         kept = tuple(e for e in row.suppressions if not (until := _kept_until(e)) or until > now)
         return replace(row, suppressions=kept) if kept else None
@@ -132,9 +132,9 @@ def _subject(entry: SuppressionEntry) -> tuple[object, ...]:
 def _with(
     held: tuple[SuppressionEntry, ...], new: SuppressionEntry
 ) -> tuple[SuppressionEntry, ...]:
-    """For each reason and scope the latest word stands, and in a tie that word is no.
+    """Merge an entry in. For each reason and scope the latest wins; in a tie, suppression does.
 
-    One no never shortens another.
+    A new suppression can extend an expiry, but never shorten it.
     """
     others = []
     for entry in held:
@@ -149,7 +149,7 @@ def _with(
 
 
 def _lift(held: tuple[SuppressionEntry, ...], command: Unsuppress) -> tuple[SuppressionEntry, ...]:
-    reasons = {command.reason} if command.reason else _LIFTED_UNNAMED
+    reasons = {command.reason} if command.reason else _LIFTED_BY_DEFAULT
     targets = [
         (entry.reason, entry.scope)
         for entry in held
@@ -158,7 +158,7 @@ def _lift(held: tuple[SuppressionEntry, ...], command: Unsuppress) -> tuple[Supp
         and command.category == entry.category
     ]
     if command.reason is SuppressionReason.OPT_OUT:
-        targets.append((command.reason, command.scope))  # A START can overtake its STOP.
+        targets.append((command.reason, command.scope))  # A START can arrive before its STOP.
     for reason, scope in targets:
         lifted = SuppressionEntry(
             reason, scope, command.actor, command.at, None, True, command.category

@@ -17,7 +17,7 @@ from schemas.commands import AcceptRequest, ApplyReceipt
 from schemas.outcomes import Failed, NotSent, Outcome, Sent, Throttled, Unknown
 from schemas.vocabulary import Error, Status, Wait
 
-# A committed intent is started within this long, or reported as not sent.
+# A call starts within this long of its intent, or is reported as not sent.
 START_WINDOW = timedelta(seconds=3)
 _REPORTING_TIME = timedelta(seconds=2)
 _PARTLY_SENT = Error("partly_sent", "The provider took only some parts of it.")
@@ -37,7 +37,7 @@ def accept(
     if known.request.origin == request.origin:
         return []
     old = Decision(known, context)
-    # By when it was published: being read late does not make a repeat new.
+    # Compare with when it was published, so that a repeat that is read late is still a repeat.
     if known.keep_key_until and known.keep_key_until <= request.requested_at:
         _forget(old, "key_reused")
         return [old, _open(command, context, cancelled_by, erased)]
@@ -117,9 +117,9 @@ def start_attempt(
 
 
 def hold(decision: Decision, reason: Wait, retry_after: float | None) -> None:
-    """Record why it waits in its line, once."""
+    """Record why it is waiting in its send queue, unless that reason is already recorded."""
     state = decision.state
-    # The recipient's rate has given it a line of its own, which another reason would take away.
+    # RECIPIENT_RATE moves it to a queue for that recipient. Another reason would move it back.
     if state.ready_at and state.waiting_for not in (reason, Wait.RECIPIENT_RATE):
         decision.record(events.Deferred(reason=reason, retry_after=retry_after))
 
@@ -156,7 +156,7 @@ def end_call(decision: Decision, reference: str, outcome: Outcome | NotSent) -> 
 
 
 def receipt_call(state: Notification, command: ApplyReceipt) -> Call | None:
-    """The call that a receipt is about. One provider cannot speak for another's, or a tenant's."""
+    """The call that a receipt is about. It must be of the same tenant and provider."""
     receipt = command.receipt
     for call in state.calls:
         if (state.tenant, call.provider) == (command.tenant, command.provider) and (
@@ -201,7 +201,7 @@ def cancel(decision: Decision, command_id: str) -> None:
 
 
 def erase(decision: Decision) -> bool:
-    """Whether it had content. Without it, the gates stop any retry of a call that is under way."""
+    """Returns whether it had content. With the content gone, the gates stop any further attempt."""
     had_content = decision.state.has_content
     if decision.state.unsent:
         _stop(decision, gates.ERASED)
@@ -244,7 +244,7 @@ def start_poll(decision: Decision) -> bool:
 
 
 def quarantine(decision: Decision, cause: str) -> None:
-    """Our own code failed on it. End the run, so that it cannot hold up the others."""
+    """End the run after a bug in our own code, so that it cannot block other notifications."""
     error = Error("internal_error", f"A fault in Notify stopped this notification ({cause}).")
     # A finished one is left as it is: writing its row would set off its timer again.
     if decision.state.finished_at is None:

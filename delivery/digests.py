@@ -1,8 +1,8 @@
 """Digests: many requests, one message, and an answer for each request.
 
 1. An item asks to join the open digest of its key.
-2. When that closes, it claims each item. An item gives its content to the first digest that asks,
-   so a repeated request to join cannot put it in two, and until then it can be cancelled.
+2. When the digest closes, it claims each item. Only the first claim gets the item's content, so a
+   repeated join cannot put it in two digests. Until it is claimed, an item can be cancelled.
 3. The digest becomes a notification of its own, and reports its verdict to each item.
 4. If one item expires or is erased before the digest is sent, the rest leave it and form another.
 """
@@ -25,11 +25,11 @@ from schemas.request import Request
 from schemas.vocabulary import Channel, Error, Origin, Status, Wait
 
 KEY_PREFIX = "digest:"
-_REGROUPING_SECONDS = 5.0  # They have had their window, and need only to find each other.
+_REGROUPING_SECONDS = 5.0  # Short, since the items have already waited for a full window.
 
 
 def join(digest: OpenDigest | None, command: JoinDigest, context: Context) -> OpenDigest:
-    """The first item's window and count are the digest's."""
+    """Add an item to the open digest, or open one with this item's window and maximum."""
     if digest is None:
         closes_at = context.now + timedelta(seconds=command.terms.window)
         # A batch is decided at one instant, and can hold the same request to join twice.
@@ -62,8 +62,8 @@ def claim(decision: Decision, command: ClaimItem) -> bool:
 def assemble(
     name: str, parts: dict[str, Part], context: Context
 ) -> list[AcceptRequest | ReportDigest]:
-    """The digest's own acceptance or, if it cannot be written, that news for each item."""
-    items = sorted(parts, key=lambda item: _order(parts[item]))
+    """The command that accepts the digest or, if it cannot be rendered, a failure for each item."""
+    items = sorted(parts, key=lambda item: _sort_key(parts[item]))
     ordered = [parts[item] for item in items]
     latest = ordered[-1]
     tenant, summary = latest.content.tenant, latest.request
@@ -78,7 +78,7 @@ def assemble(
         category=summary.category,
         priority=summary.priority,
         timezone=summary.timezone,
-        **_words(ordered),
+        **_content_fields(ordered),
     )
     try:
         # Dated by its newest item, so that a cancel by filter covers it if it covered them all.
@@ -87,14 +87,15 @@ def assemble(
         digest_id, error = notification_id(tenant, name), Error(bad.code, bad.message)
         return [ReportDigest(item, digest_id, 1, Status.DEAD, error) for item in items]
     markup = accept.content.markup or all(part.content.markup for part in ordered)
-    # Only an item's own expiry. Under any other, its items would leave it and regroup for ever.
+    # It expires only with its earliest item. If a category's TTL expired it, no item would have
+    # expired, and they would all leave it and regroup for ever.
     own = replace(accept.request, expires_at=min(filter(None, ends), default=None))
     content = replace(accept.content, markup=markup)
     return [replace(accept, request=own, items=tuple(items), content=content)]
 
 
 def reports(digest: Notification, verdict: events.Verdict) -> list[ReportDigest]:
-    news = (
+    outcome = (
         verdict.status,
         verdict.error,
         verdict.evidence,
@@ -103,7 +104,7 @@ def reports(digest: Notification, verdict: events.Verdict) -> list[ReportDigest]
     )
     withdrawn = verdict.status is Status.EXPIRED or verdict.error == gates.ERASED.error
     released = withdrawn and digest.run == 1  # By a later run, its items have had their answers.
-    return [ReportDigest(item, digest.id, verdict.seq, *news, released) for item in digest.items]
+    return [ReportDigest(item, digest.id, verdict.seq, *outcome, released) for item in digest.items]
 
 
 def take_report(decision: Decision, report: ReportDigest) -> None:
@@ -115,14 +116,14 @@ def take_report(decision: Decision, report: ReportDigest) -> None:
         for name in ("status", "error", "evidence", "provider", "provider_message_id", "digest_seq")
     }
     if state.finished_at:
-        # Even with the same status, or a report that this one overtook would pass for news.
+        # Recorded even if the status is unchanged, so that an older report is seen to be stale.
         decision.record(events.Corrected(previous_status=state.status, **verdict))
     elif not (report.released and _leave(decision, report)):
         decision.answer(**verdict)
 
 
 def _leave(decision: Decision, report: ReportDigest) -> bool:
-    """It stays only if what ended the digest is true of it too."""
+    """Whether the item left. It ends with the digest only if the same cause applies to it."""
     state = decision.state
     terms, stop = state.request.digest, gates.withdrawn(state, decision.context)
     if terms is None or (stop and stop.error == report.error):
@@ -138,11 +139,11 @@ def _leave(decision: Decision, report: ReportDigest) -> bool:
     return True
 
 
-def _order(part: Part) -> tuple[object, ...]:
+def _sort_key(part: Part) -> tuple[object, ...]:
     return part.request.requested_at, part.request.origin.offset
 
 
-def _words(parts: list[Part]) -> dict[str, Any]:
+def _content_fields(parts: list[Part]) -> dict[str, Any]:
     contents, terms = [part.content for part in parts], parts[-1].request.digest
     items = [{"subject": c.subject, "body": c.body, "data": c.data or {}} for c in contents]
     if terms and terms.template:

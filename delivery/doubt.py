@@ -19,7 +19,7 @@ def plan_doubt(decision: Decision, *, may_repeat: bool, wait: timedelta | None =
     give_up_at = state.give_up_at or now + policy.config.reconcile.give_up
     if may_repeat and len(state.step_calls) < retry.max_attempts:
         due_at = now + (wait or backoff(len(state.step_calls), retry, context.random()))
-        # The provider first saw the key on the run's first call, at the earliest.
+        # The key is per step, so the provider cannot have seen it before the run's first call.
         if can.idempotent_for and due_at < state.calls[0].started_at + can.idempotent_for:
             repeat_at, repeat_to = due_at, call.provider
         elif _resends(state, context):

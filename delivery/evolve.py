@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from delivery.state import ARRIVALS, FINAL, LOSSES, TRANSITIONS, Call, CallStatus, Notification
 from schemas import events
-from schemas.outcomes import SAID_NO, Fault, ReceiptStatus
+from schemas.outcomes import OPT_OUT_FAULTS, Fault, ReceiptStatus
 from schemas.vocabulary import Evidence, Status, Wait
 
 Changes = dict[str, Any]
@@ -73,15 +73,15 @@ def _deferred(state: Notification, event: events.Deferred) -> Changes:
         return {"waiting_for": event.reason} | ({"fall_back_at": None} if event.stops_clock else {})
     waiting: Changes = {"ready_at": None, "due_at": event.until, "waiting_for": event.reason}
     if state.fall_back_at and event.reason is not Wait.THROTTLED:
-        # A step's time does not run while it may not be sent.
+        # The step's fallback timer starts again when the wait ends.
         waiting["fall_back_at"] = _fall_back_at(state.steps, state.step, event.until)
-    return _in_line(state, event) | waiting
+    return _enqueued(state, event) | waiting
 
 
-def _in_line(state: Notification, event: events.Event) -> Changes:
+def _enqueued(state: Notification, event: events.Event) -> Changes:
     status = _unsent_status(state)
     changes = {"status": status, "ready_at": event.at, "due_at": None, "waiting_for": None}
-    # Its retry timer goes, so it must not be left waiting for a failover alone.
+    # Its retry timer is cleared, so every provider must be eligible again, not only untried ones.
     changes["tried"] = ()
     return changes if status is Status.IN_DOUBT else _NO_NEXT_STEP | changes
 
@@ -148,7 +148,7 @@ def _attempt_failed(state: Notification, event: events.AttemptFailed) -> Changes
         call,
         status=CallStatus.FAILED,
         error=call.error or event.error,
-        opted_out=call.opted_out or event.fault in SAID_NO,
+        opted_out=call.opted_out or event.fault in OPT_OUT_FAULTS,
     )
     if state.finished_at or call.step != state.step:
         return changes
@@ -163,11 +163,11 @@ def _attempt_unanswered(state: Notification, event: events.AttemptUnanswered) ->
     return changes if state.finished_at else changes | {"error": event.error}
 
 
-def _attempt_unspent(state: Notification, event: events.CallEvent) -> Changes:
-    unspent = _call(state, event)
-    if unspent.receipts:  # The provider has it after all.
-        return _with_call(state, unspent, status=CallStatus.FAILED)
-    return {"calls": tuple(call for call in state.calls if call is not unspent)}
+def _attempt_not_counted(state: Notification, event: events.CallEvent) -> Changes:
+    uncounted = _call(state, event)
+    if uncounted.receipts:  # The provider has it after all.
+        return _with_call(state, uncounted, status=CallStatus.FAILED)
+    return {"calls": tuple(call for call in state.calls if call is not uncounted)}
 
 
 def _retry_scheduled(state: Notification, event: events.RetryScheduled) -> Changes:
@@ -204,19 +204,19 @@ def _reconciliation_due(state: Notification, event: events.ReconciliationDue) ->
 
 def _receipt_recorded(state: Notification, event: events.ReceiptRecorded) -> Changes:
     call = _call(state, event)
-    # A bounce says most, so its error stands in whatever order the receipts came.
-    says_most = event.status in LOSSES and ReceiptStatus.BOUNCED not in call.receipts
+    # A bounce is the most specific failure, so its error is kept whatever the receipts' order.
+    sets_error = event.status in LOSSES and ReceiptStatus.BOUNCED not in call.receipts
     first_arrival = event.status in ARRIVALS and not call.evidence
     changes = _with_call(
         state,
         call,
         receipts=tuple(sorted((*call.receipts, event.status))),
         provider_message_id=call.provider_message_id or event.provider_message_id,
-        evidence=event.evidence if says_most or first_arrival else call.evidence,
-        error=event.error if says_most else call.error,
+        evidence=event.evidence if sets_error or first_arrival else call.evidence,
+        error=event.error if sets_error else call.error,
         opted_out=call.opted_out or event.opted_out,
     )
-    if says_most and state.status is Status.UNDELIVERED and call.step == state.step:
+    if sets_error and state.status is Status.UNDELIVERED and call.step == state.step:
         changes["error"] = event.error
     return changes
 
@@ -225,8 +225,8 @@ def _on_step(state: Notification, step: int) -> Changes:
     return {"step": step, "request": state.steps[step]} if state.steps else {}
 
 
-def _afresh(state: Notification, step: int, at: datetime) -> Changes:
-    """In line for a step's first attempt."""
+def _start_step(state: Notification, step: int, at: datetime) -> Changes:
+    """Queue it for a step's first attempt."""
     return {
         **_NO_NEXT_STEP,
         **_on_step(state, step),
@@ -240,16 +240,16 @@ def _afresh(state: Notification, step: int, at: datetime) -> Changes:
 
 
 def _fell_back(state: Notification, event: events.FellBack) -> Changes:
-    return _afresh(state, event.step, event.at)
+    return _start_step(state, event.step, event.at)
 
 
-def _cascade_ended(state: Notification, event: events.CascadeEnded) -> Changes:
+def _fallback_chain_ended(state: Notification, event: events.FallbackChainEnded) -> Changes:
     call = [call for call in state.calls if call.step == event.step and call.outstanding][-1]
     return {
         **_NO_NEXT_STEP,
         **_on_step(state, event.step),
         "status": Status.IN_DOUBT if call.doubtful else Status.SENT,
-        "cascade_ended": True,
+        "fallback_ended": True,
         "fall_back_at": None,
         "poll_at": event.poll_at,
         "give_up_at": event.give_up_at,
@@ -260,10 +260,10 @@ def _cascade_ended(state: Notification, event: events.CascadeEnded) -> Changes:
 
 
 def _no_further_steps(state: Notification, event: events.CancelRefused) -> Changes:
-    """It is too late for the step that has gone, but not for those after it."""
+    """The cancel is too late for the step that was sent, but stops the later steps."""
     if state.digest_id:
         return {"late_cancel": event.command_id}
-    return {"cascade_ended": True, "fall_back_at": None} if state.steps else {}
+    return {"fallback_ended": True, "fall_back_at": None} if state.steps else {}
 
 
 def _digest_awaited(state: Notification, event: events.DigestAwaited) -> Changes:
@@ -275,7 +275,7 @@ def _digest_joined(state: Notification, event: events.DigestJoined) -> Changes:
 
 
 def _digest_left(state: Notification, event: events.DigestLeft) -> Changes:
-    # Under a new key, so that no claim from before can take it again.
+    # It gets a new digest key, so that a repeat of the old digest's claim cannot take it again.
     terms = state.request.digest
     terms = terms and replace(terms, key=event.digest_id, window=event.window)
     return {"digest_id": None, "request": replace(state.request, digest=terms)}
@@ -283,13 +283,13 @@ def _digest_left(state: Notification, event: events.DigestLeft) -> Changes:
 
 def _redriven(state: Notification, event: events.Redriven) -> Changes:
     return {
-        **_afresh(state, 0, event.at),
+        **_start_step(state, 0, event.at),
         **dict.fromkeys(("finished_at", "evidence", "keep_content_until", "keep_key_until")),
         "run": event.run,
         "redriven_at": event.at,
         "calls": (),
         "calls_started": 0,
-        "cascade_ended": False,
+        "fallback_ended": False,
     }
 
 
@@ -326,21 +326,21 @@ _CHANGES: dict[type[events.Event], Callable[[Notification, Any], Changes]] = {
     events.DuplicateIgnored: _unchanged,
     events.ConflictRejected: _unchanged,
     events.Deferred: _deferred,
-    events.WaitEnded: _in_line,
+    events.WaitEnded: _enqueued,
     events.AttemptStarted: _attempt_started,
     events.AttemptSucceeded: _attempt_succeeded,
     events.AttemptFailed: _attempt_failed,
     events.AttemptUnanswered: _attempt_unanswered,
-    events.AttemptThrottled: _attempt_unspent,
-    events.AttemptNotSent: _attempt_unspent,
+    events.AttemptThrottled: _attempt_not_counted,
+    events.AttemptNotSent: _attempt_not_counted,
     events.RetryScheduled: _retry_scheduled,
-    events.RetryDue: _in_line,
+    events.RetryDue: _enqueued,
     events.ReceiptAwaited: _receipt_awaited,
     events.Doubted: _doubted,
     events.ReconciliationDue: _reconciliation_due,
     events.ReceiptRecorded: _receipt_recorded,
     events.FellBack: _fell_back,
-    events.CascadeEnded: _cascade_ended,
+    events.FallbackChainEnded: _fallback_chain_ended,
     events.DigestAwaited: _digest_awaited,
     events.DigestJoined: _digest_joined,
     events.DigestLeft: _digest_left,

@@ -1,10 +1,10 @@
-"""When a step fails or is slow: go on to the next way of reaching the person, or end the run."""
+"""Fallback chains: when a step fails or is too slow, start the next step or end the run."""
 
 from delivery import gates
 from delivery.decision import Decision
 from delivery.doubt import call_to_poll, first_poll
 from delivery.state import Call
-from schemas.events import CascadeEnded, Deferred, FellBack
+from schemas.events import Deferred, FallbackChainEnded, FellBack
 from schemas.vocabulary import Error, Status, Wait
 
 _TOO_SLOW = Error("not_delivered_in_time", "The step was not delivered in the time it was given.")
@@ -24,7 +24,7 @@ def fail(
         decision.record(FellBack(step=state.step + 1, error=error))
     elif state.steps and (earlier := call_to_poll(state)):
         decision.record(
-            CascadeEnded(
+            FallbackChainEnded(
                 step=earlier.step,
                 error=error,
                 give_up_at=context.now + context.policy.config.reconcile.give_up,
@@ -36,7 +36,7 @@ def fail(
 
 
 def move_on(decision: Decision) -> None:
-    """The step's time is up. By naming that time, the caller consented to a second message."""
+    """The step's `after` time has passed. By setting it, the producer accepted a second message."""
     if stop := _refusal(decision):
         fail(decision, stop.status, stop.error, may_fall_back=False)
     elif reason := _held_with_the_next(decision):
@@ -46,7 +46,7 @@ def move_on(decision: Decision) -> None:
 
 
 def _held_with_the_next(decision: Decision) -> Wait | None:
-    """A step that never had its chance is not given up for one that could not go either."""
+    """The pause or cap that holds an unattempted step, if it would hold the next step too."""
     state, context = decision.state, decision.context
     if state.step_calls or not state.ready_at or not (step := state.next_step):
         return None
@@ -54,11 +54,11 @@ def _held_with_the_next(decision: Decision) -> Wait | None:
     providers = list(rules[step.rule].use) if step.rule < len(rules) else [""]
     if all(gates.paused(context.consent, state.tenant, step.channel, name) for name in providers):
         return Wait.PAUSED
-    # Not `waiting_for`, which is kept current only near the head of a line.
+    # `waiting_for` cannot be used: it is kept current only near the head of a send queue.
     return Wait.DAILY_CAP if context.capped(state.tenant) else None
 
 
 def _refusal(decision: Decision) -> gates.Stop | None:
-    """Someone who has said no on one channel is not pursued on the next."""
+    """The gate, such as an opt-out, that ends the whole chain and not only this step."""
     stop = gates.check(decision.state, decision.context)
     return stop if isinstance(stop, gates.Stop) and not stop.may_fall_back else None

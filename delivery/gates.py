@@ -1,4 +1,4 @@
-"""No means no: what is checked before every attempt."""
+"""Gates: the checks made before every attempt, such as suppression, expiry and quiet hours."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -18,7 +18,7 @@ from schemas.vocabulary import Channel, Error, Priority, Status, SuppressionReas
 class Stop(NamedTuple):
     status: Status
     error: Error
-    may_fall_back: bool = False  # The address is at fault, and the person has not said no.
+    may_fall_back: bool = False  # The address is at fault, and the person has not opted out.
 
 
 class Hold(NamedTuple):
@@ -33,14 +33,14 @@ _EXPIRED = Stop(Status.EXPIRED, Error("expired", "It could not be sent before it
 
 
 def check(state: Notification, context: Context) -> Stop | Hold | None:
-    """The gates that look at one message. Pauses, caps and rates hold whole lines of them."""
+    """The per-message gates. Pauses, caps and rates are applied to whole send queues instead."""
     if stop := withdrawn(state, context):
         return stop
     request = state.request
     for call in state.calls:
-        if call.opted_out:  # Late news of an older call can put it back in line all the same.
+        if call.opted_out:  # A late outcome of an older call can requeue it despite the opt-out.
             return _OPTED_OUT
-    if state.step and (stop := _said_no_earlier(state, context)):
+    if state.step and (stop := _opted_out_of_earlier_step(state, context)):
         return stop
     row = context.consent.recipient(request.recipient)
     if row and (stop := _suppressed(row, request, context)):
@@ -77,13 +77,13 @@ def _suppressed(row: RecipientRow, request: RequestSummary, context: Context) ->
 
 
 def mandatory(policy: Policy, tenant: str, category: str) -> bool:
-    """Only a declaration overrules a preference. Removing the category does not."""
+    """Whether a category is declared and not optional. A removed one's opt-outs still bind."""
     declared = category in policy.tenant(tenant).categories
     return declared and not policy.category(tenant, category).optional
 
 
-def _said_no_earlier(state: Notification, context: Context) -> Stop | None:
-    """An opt-out ends a cascade, even if it comes after the next step has begun."""
+def _opted_out_of_earlier_step(state: Notification, context: Context) -> Stop | None:
+    """An opt-out ends a fallback chain, even if it comes after the next step has begun."""
     for step in state.steps[: state.step]:
         row = context.consent.recipient(step.recipient)
         if row and (stop := _suppressed(row, step, context)) and not stop.may_fall_back:
@@ -92,7 +92,7 @@ def _said_no_earlier(state: Notification, context: Context) -> Stop | None:
 
 
 def withdrawn(state: Notification, context: Context) -> Stop | None:
-    """Expired or cancelled: the gates that can never open again."""
+    """The permanent stops: it has expired, or been erased or cancelled."""
     expires_at = state.request.expires_at
     if expires_at and expires_at <= context.now:
         return _EXPIRED

@@ -1,4 +1,4 @@
-"""Names for things: ids, partitions, references and keyed hashes."""
+"""Identifiers: ids, home partitions, call references and keyed hashes."""
 
 from datetime import datetime
 from hashlib import blake2b, sha256
@@ -27,7 +27,7 @@ def outbox_id(notification_id: str, generation: str) -> str:
 
 
 def provider_key(notification_id: str, generation: str, run: int, step: int = 0) -> str:
-    """What a provider that de-duplicates is given: the same for every attempt of one step."""
+    """The idempotency key given to a provider: the same for every attempt of one step."""
     return f"msg_{notification_id}_{generation}_{run}_{step}"
 
 
@@ -55,5 +55,5 @@ class Hasher:
 
     @property
     def fingerprint(self) -> str:
-        """Tells whether the key has changed."""
+        """Identifies the key without revealing it, so that a change of key can be detected."""
         return self.digest(b"fingerprint")

@@ -14,14 +14,14 @@ class TokenBucket(NamedTuple):
     key: str
     per_second: float
     capacity: float
-    reserve: int = 0  # Tokens that this taker must leave in it.
+    reserve: int = 0  # Tokens that this send must leave in the bucket.
 
 
 class Limits(NamedTuple):
     """A send passes each limit twice: before its intent commits, and as its call starts.
 
     Commits take uneven time, which would bunch up calls that were evenly spaced. The second
-    bucket holds the limit at the provider. The first is smaller, so the second seldom has to.
+    bucket enforces the limit at the provider. The first is smaller, so the second seldom blocks.
     """
 
     at_intent: tuple[TokenBucket, ...] = ()
@@ -29,7 +29,7 @@ class Limits(NamedTuple):
 
 
 class ProviderLimits(NamedTuple):
-    """A provider as the limits see it."""
+    """A provider's rates, and the names that select its token buckets."""
 
     tenant: str
     name: str
@@ -58,7 +58,7 @@ def recipient_bucket(tenant: str, recipient: str, rate: Rate) -> TokenBucket:
 
 
 def leaving_reserve(bucket: TokenBucket) -> TokenBucket:
-    """As bulk sees it. Otherwise one worker's bulk would race another's urgent sends for tokens."""
+    """The bucket for a bulk send, which must leave some tokens for other workers' urgent sends."""
     reserve = min(bucket.capacity / 2, _RESERVE_SECONDS * bucket.per_second)
     return bucket._replace(reserve=int(reserve))
 
@@ -68,8 +68,8 @@ def burst_of(rate: Rate) -> float:
 
 
 def _bucket(key: str, per_second: float, burst: float, margin: float) -> TokenBucket:
-    """`margin` is the seconds of jitter that may follow it and stay within the burst."""
-    # Less than a token of slack lets in no extra message, but saves what a late wake-up would lose.
+    """`margin` is how many seconds of later jitter must still fit within the burst."""
+    # Slack of under one token admits no extra message, but keeps the refill from a late wake-up.
     slack = min(0.5, 0.02 * per_second)
     return TokenBucket(key, per_second, max(1, burst / 2, burst - margin * per_second) + slack)
 

@@ -1,4 +1,4 @@
-"""Unsubscribe links. A token says who and from what, and can be neither read nor forged."""
+"""Unsubscribe links. The token encrypts the subscription, so it can be neither read nor forged."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from hashlib import sha512
@@ -20,6 +20,8 @@ class Subscription(NamedTuple):
 
 
 class Links:
+    """Makes unsubscribe URLs, and reads their tokens back."""
+
     def __init__(self, hash_key: str) -> None:
         # SIV needs no nonce, so the same subscription always has the same link.
         self._cipher = AESSIV(sha512(f"unsubscribe\0{hash_key}".encode()).digest())

@@ -29,7 +29,10 @@ def list_of(origin: Origin) -> str | None:
 
 
 class Expansion:
-    """`message` holds a request's fields, with `tenant` and `channel` among them."""
+    """Turns each member of a list into a request of its own.
+
+    `message` holds a request's fields, with `tenant` and `channel` among them.
+    """
 
     def __init__(self, list_id: str, key: str, message: dict[str, Any], at: datetime) -> None:
         self._topic, self._message, self._at = ORIGIN_PREFIX + list_id, message, at

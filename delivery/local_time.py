@@ -1,4 +1,4 @@
-"""Quiet hours and midnights on a local clock, right across daylight saving."""
+"""Quiet hours and midnights on a local clock, correct across daylight saving changes."""
 
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -29,5 +29,5 @@ def _next(reading: time, local: datetime) -> datetime:
     day = local.date() if local.time() < reading else local.date() + _DAY
     wall = datetime.combine(day, reading, local.tzinfo)
     first = wall.astimezone(UTC)
-    # In the hour that repeats, the first showing may already be past.
+    # In the hour that repeats, the first occurrence may already be past.
     return first if first > local.astimezone(UTC) else wall.replace(fold=1).astimezone(UTC)

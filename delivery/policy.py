@@ -18,7 +18,10 @@ _NO_TENANT = Tenant()
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """Notifications outlive configurations, so each look-up here has an answer for any name."""
+    """The configuration, with look-ups for the rules.
+
+    A notification can outlive its tenant, category or provider, so an unknown name gets a default.
+    """
 
     config: Config
     version: str

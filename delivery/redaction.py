@@ -1,4 +1,4 @@
-"""Providers echo what we sent them. None of it may reach the log."""
+"""Redacting addresses and content that providers echo, so that none of it reaches the log."""
 
 import json
 import re
@@ -48,12 +48,14 @@ def redact(
         return text
     # Cut generously first, so that the work is bounded and no address is cut in half.
     text = _UNSTORABLE.sub("?", text[: 4 * limit])
-    # Words first: they could not be found once an address inside them had been replaced.
+    # Content first: it would no longer match once an address inside it had been replaced.
     if content:
-        masked_before = MARK in text  # As a receipt is, while it waits to be matched.
-        text = _without(_words(content), text)
+        masked_before = MARK in text  # An unmatched receipt was redacted once, without content.
+        text = _without(_content_texts(content), text)
         if masked_before:
-            text = _without((_ADDRESS.sub(MARK, w[: 4 * limit]) for w in _words(content)), text)
+            text = _without(
+                (_ADDRESS.sub(MARK, w[: 4 * limit]) for w in _content_texts(content)), text
+            )
     text = _ADDRESS.sub(MARK, text)
     if content:
         text = _without([content.to, content.to.partition("@")[0].lstrip("+")], text)
@@ -72,7 +74,7 @@ def _without(secrets: Iterable[str], text: str) -> str:
     return text
 
 
-def _words(content: Content) -> Iterator[str]:
+def _content_texts(content: Content) -> Iterator[str]:
     yield from filter(None, (content.body, content.html, content.subject, content.to_name))
     if content.data:
         yield from _leaves(content.data)

@@ -1,4 +1,4 @@
-"""A new run of a failed notification, at an operator's word."""
+"""Redrive: an operator starts a new run of a failed notification."""
 
 from datetime import datetime
 

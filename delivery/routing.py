@@ -69,13 +69,13 @@ def candidates(state: Notification, route: tuple[str, ...]) -> tuple[str, ...]:
         return (state.repeat_to,)
     if not state.tried and not state.refused:
         return route
-    # If the route has shrunk to those that refused, asking again is what ends the run.
+    # If every provider left in the route has refused, try one again: its refusal ends the run.
     willing = tuple(name for name in route if name not in state.refused) or route
     return tuple(name for name in willing if name not in state.tried) or willing
 
 
 def _draw(notification_id: str, provider: str, weight: float | None) -> float:
-    """A race of exponential clocks: each provider comes first in proportion to its weight."""
+    """A weighted shuffle's sort key: each provider comes first in proportion to its weight."""
     if weight is None:
         return math.inf
     digest = blake2b(f"{notification_id}{provider}".encode(), digest_size=4).digest()

@@ -1,4 +1,4 @@
-"""Running one template file: sandboxed, bounded, and escaped for where its text is going."""
+"""Rendering one template file: sandboxed, bounded, and escaped for its output format."""
 
 import json
 import re
@@ -23,7 +23,7 @@ from schemas.errors import BadInput
 from schemas.request import MAX_REQUEST_BYTES
 from schemas.validation import path_of
 
-# Time is bounded by counting loop turns and calls, so a render gives the same result every time.
+# Time is bounded by counting loop iterations and calls, so a render always gives the same result.
 MAX_STEPS = 50_000
 MAX_OUTPUT = MAX_REQUEST_BYTES
 _SLACK = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -48,6 +48,8 @@ class _OverBudget(Exception):
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
+    """A Jinja environment that escapes values, and limits a template's steps and output."""
+
     intercepted_binops = frozenset({"*", "**", "%"})
 
     def __init__(self, sources: Mapping[str, str], escaped: Callable[[str], str] | None) -> None:
@@ -112,7 +114,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 class Sandboxes:
-    """A file is escaped by its own name, and so is all that it includes."""
+    """Compiles and renders a tenant's template files, with one sandbox for each kind of escaping.
+
+    A file's name chooses the escaping, which also applies to everything that it includes.
+    """
 
     def __init__(self, sources: Mapping[str, str]) -> None:
         self._sources = sources
@@ -134,7 +139,7 @@ class Sandboxes:
                 raise BadInput("bad_template", f"refers to {name}, which does not exist", path)
 
     def variables(self, path: str, within: tuple[str, ...] = ()) -> set[str]:
-        """Those that it names, with those of what it extends and includes."""
+        """The variables that a file uses, with those of the files that it extends and includes."""
         tree = self._compiled[path][0].parse(self._sources[path])
         names = meta.find_undeclared_variables(tree)
         for other in meta.find_referenced_templates(tree):

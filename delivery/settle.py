@@ -1,7 +1,7 @@
-"""What follows from all that is known of a run's calls.
+"""Deciding a run's next step from everything known about its calls.
 
-The verdict depends on the set of facts and not on their order, so early, late and repeated
-receipts converge.
+The verdict depends on the set of facts and not on their order, so early, late and repeated receipts
+converge.
 """
 
 from delivery.backoff import THROTTLE_MARGIN, backoff
@@ -10,17 +10,17 @@ from delivery.doubt import first_poll, plan_doubt
 from delivery.fallback_chain import fail
 from delivery.state import Call, CallStatus, Notification
 from schemas import events
-from schemas.outcomes import SAID_NO, Failed, Fault, NotSent, Outcome, Throttled
+from schemas.outcomes import OPT_OUT_FAULTS, Failed, Fault, NotSent, Outcome, Throttled
 from schemas.vocabulary import Error, Status, Wait
 
 ALL_FAILED = "notify-route-all-providers-failed"
-_PERMANENT = frozenset({Fault.MESSAGE, Fault.RECIPIENT, *SAID_NO})
+_PERMANENT = frozenset({Fault.MESSAGE, Fault.RECIPIENT, *OPT_OUT_FAULTS})
 _NEVER_STARTED = Error("not_sent", "The call was never made.")
 _STILL_UNKNOWN = Error("outcome_unknown", "One attempt bounced, and another is unaccounted for.")
 
 
 def settle(decision: Decision, outcome: Outcome | NotSent | None) -> None:
-    """Take the next step after news. `outcome` is the news, unless that was a receipt."""
+    """Take the next step after a call's outcome or, if `outcome` is None, after a receipt."""
     state = decision.state
     status, call = _verdict(state)
     if state.finished_at:
@@ -61,12 +61,12 @@ def _verdict(state: Notification) -> tuple[Status | None, Call | None]:
 def _correct(decision: Decision, status: Status | None, call: Call | None) -> None:
     state = decision.state
     if status is Status.UNDELIVERED and any(other.outstanding for other in state.calls):
-        status = call = None  # Another step of its cascade may yet arrive.
+        status = call = None  # Another step of its fallback chain may yet arrive.
     error = call.error if call and status is Status.UNDELIVERED else None
     if status is None:
         if state.status is Status.DELIVERED:
             status, error = Status.UNKNOWN_TIMEOUT, _STILL_UNKNOWN
-        elif state.status is Status.UNKNOWN_TIMEOUT and _nothing_went(state):
+        elif state.status is Status.UNKNOWN_TIMEOUT and _nothing_was_sent(state):
             status, error = Status.DEAD, state.calls[-1].error if state.calls else _NEVER_STARTED
         else:
             return
@@ -77,7 +77,7 @@ def _correct(decision: Decision, status: Status | None, call: Call | None) -> No
         )
 
 
-def _nothing_went(state: Notification) -> bool:
+def _nothing_was_sent(state: Notification) -> bool:
     return not any(call.outstanding or call.status is CallStatus.OPEN for call in state.calls)
 
 
@@ -90,21 +90,21 @@ def _await_receipt(decision: Decision, call: Call) -> None:
 
 
 def _stay_in_doubt(decision: Decision, outcome: Outcome | NotSent | None) -> None:
-    # Only the call in flight renews the plan: older news must not revive a repeat that was stopped.
+    # Only the call in flight renews the plan. An older call must not revive a stopped repeat.
     if decision.state.status is not Status.SENDING:
         return
     if isinstance(outcome, Throttled):
         plan_doubt(decision, may_repeat=True, wait=outcome.retry_after + THROTTLE_MARGIN)
     else:
-        hopeless = isinstance(outcome, Failed) and outcome.fault in {*_PERMANENT, Fault.REFUSED}
-        plan_doubt(decision, may_repeat=not hopeless)
+        permanent = isinstance(outcome, Failed) and outcome.fault in {*_PERMANENT, Fault.REFUSED}
+        plan_doubt(decision, may_repeat=not permanent)
 
 
 def _after_failure(decision: Decision, fault: Fault) -> None:
     state, context = decision.state, decision.context
     retry = context.policy.config.retry
     willing = [name for name in state.route if name not in state.refused]
-    if fault in SAID_NO:
+    if fault in OPT_OUT_FAULTS:
         fail(decision, Status.SUPPRESSED, state.error, may_fall_back=False)
     elif fault in _PERMANENT:
         fail(decision, Status.DEAD, state.error)

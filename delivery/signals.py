@@ -1,4 +1,4 @@
-"""Turning a provider's news of an address into a change of consent."""
+"""Turning a provider's bounces, complaints and opt-outs into suppression commands."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -26,7 +26,7 @@ def recipient_fault(receipt: Receipt) -> Fault | None:
 def suppression_for(
     fault: Fault, content: Content, call: Call, context: Context
 ) -> list[Suppress | Unsuppress]:
-    """Only what is certainly the recipient's doing suppresses."""
+    """Only an opt-out, or an address that is certainly dead, causes a suppression."""
     if fault is Fault.OPT_OUT:
         reason = SuppressionReason.OPT_OUT
     elif fault is Fault.RECIPIENT:
@@ -63,7 +63,7 @@ def is_stop_or_start(signal: ConsentSignal) -> bool:
 
 
 def _addresses(signal: ConsentSignal, region: str | None) -> Iterator[str]:
-    # A bounce is about one spelling, and may be because of it.
+    # A bounce applies only to the spelling that was used, which may be its cause.
     others = other_spellings(signal.address) if is_stop_or_start(signal) else []
     for spelling in (signal.address, *others):
         with suppress(BadInput):

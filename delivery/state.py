@@ -15,7 +15,7 @@ _REPORTED = {Status.SENT, Status.DELIVERED, Status.UNDELIVERED}
 
 # Where a run may go from each open status. `evolve` refuses any other step.
 TRANSITIONS: dict[Status, set[Status]] = {
-    # It is in doubt from here only as a cascade ends, and unknown only when its digest is.
+    # To IN_DOUBT only when a fallback chain ends, and to UNKNOWN_TIMEOUT only with its digest.
     Status.PENDING: {
         Status.SENDING,
         Status.DEAD,
@@ -41,7 +41,7 @@ TRANSITIONS: dict[Status, set[Status]] = {
         *_STOPPED,
         *_REPORTED,
     },
-    # It is pending or in doubt again only in a cascade.
+    # Back to PENDING or IN_DOUBT only in a fallback chain.
     Status.SENT: {
         Status.PENDING,
         Status.IN_DOUBT,
@@ -74,7 +74,7 @@ class CallStatus(StrEnum):
     FAILED = "failed"
     ACCEPTED = "accepted"
     ACCEPTED_FINALLY = "accepted_finally"  # And no receipt or look-up can follow.
-    ACCEPTED_IN_PART = "accepted_in_part"  # Receipts speak only of the parts that it took.
+    ACCEPTED_IN_PART = "accepted_in_part"  # Receipts cover only the parts that were accepted.
 
 
 class Call(Record):
@@ -122,6 +122,8 @@ class Call(Record):
 
 
 class Notification(Record):
+    """The current state of one generation of a notification."""
+
     id: str
     generation: str
     tenant: str
@@ -132,7 +134,7 @@ class Notification(Record):
     run: int = 1
 
     # The next step. An open notification has one of these four times, or awaits its digest.
-    ready_at: datetime | None = None  # Since when it has stood in line for an attempt.
+    ready_at: datetime | None = None  # When it entered its send queue.
     due_at: datetime | None = None  # When its wait ends, or its call's deadline.
     poll_at: datetime | None = None
     give_up_at: datetime | None = None
@@ -147,9 +149,9 @@ class Notification(Record):
     repeat_to: str | None = None
     error: Error | None = None
 
-    steps: tuple[RequestSummary, ...] = ()  # Of a cascade. `request` is the current one.
+    steps: tuple[RequestSummary, ...] = ()  # Of a fallback chain. `request` is the current one.
     step: int = 0
-    cascade_ended: bool = False
+    fallback_ended: bool = field(default=False, name="cascade_ended")
     fall_back_at: datetime | None = None
     items: tuple[str, ...] = ()  # Of a digest.
     digest_id: str | None = None  # Of an item, once its digest has claimed it.
@@ -175,17 +177,20 @@ class Notification(Record):
 
     @property
     def next_step(self) -> RequestSummary | None:
-        last = self.cascade_ended or self.step + 1 >= len(self.steps)
+        last = self.fallback_ended or self.step + 1 >= len(self.steps)
         return None if last else self.steps[self.step + 1]
 
     @property
     def unsent(self) -> bool:
-        """Its current step is with no provider and no digest, so it can still be stopped."""
+        """Whether it can still be stopped: no provider and no digest has its current step."""
         return self.status in UNSENT and self.digest_id is None
 
     @property
     def forget_at(self) -> datetime | None:
-        """A repeat can be published as the key's window ends, and be read a window later."""
+        """When the row may be deleted: two idempotency windows after it finished.
+
+        A repeat can be published at the end of the first window, and be read a whole window later.
+        """
         if self.keep_key_until and self.finished_at:
             return self.keep_key_until + (self.keep_key_until - self.finished_at)
         return None

@@ -33,6 +33,8 @@ class Rendered(NamedTuple):
 
 
 class Templates:
+    """One tenant's compiled templates, by name, channel and locale."""
+
     def __init__(self, sources: Mapping[str, str]) -> None:
         """`sources` is by path. Raises `BadInput`, naming the file, unless all of them compile."""
         self.sources = sources
@@ -42,7 +44,7 @@ class Templates:
         for path in sources:
             self._sandboxes.compile(path)
             if not any(segment.startswith("_") for segment in path.split("/")):
-                self._enter(path)
+                self._add_variant(path)
         self.names = {name for name, _, _ in self.variants}
 
     def render(
@@ -73,7 +75,7 @@ class Templates:
         return {name for path in paths for name in self._sandboxes.variables(path)}
 
     def gaps(self) -> Iterator[str]:
-        """What compiles, but would fail or look wrong for some request."""
+        """Missing files that would make some requests fail or look wrong."""
         for (name, channel, locale), parts in sorted(self.variants.items()):
             where = f"{name}/{locale}".rstrip("/")
             if (name, channel, "") not in self.variants:
@@ -83,7 +85,7 @@ class Templates:
             if channel is Channel.EMAIL and not parts.keys() - {"subject"}:
                 yield f"{where} has neither email.txt nor email.html"
 
-    def _enter(self, path: str) -> None:
+    def _add_variant(self, path: str) -> None:
         *folders, file = path.split("/")
         if file not in _CHANNEL_OF or len(folders) not in (1, 2):
             cause = (

@@ -33,7 +33,7 @@ class Answer(Record):
 
 
 class Correction(Answer, kw_only=True):
-    """A value of `notification.corrected`: truth that arrived after the answer."""
+    """A value of `notification.corrected`: a change of status after the answer."""
 
     previous_status: Status
 

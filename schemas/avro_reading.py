@@ -52,6 +52,8 @@ _REFUSED = _Copy({"type": "null", "logicalType": "notify-refused"})
 
 
 class _Copier:
+    """Rewrites a writer's schema into one that is safe to read, and works out its cost per read."""
+
     def __init__(self, named: dict[str, Any]) -> None:
         self._named = named
         self._types = 0
@@ -67,7 +69,7 @@ class _Copier:
             return _REFUSED
         if isinstance(schema, list):
             branches = [self.copy(branch, (*path, "")) for branch in schema]
-            # Reading which branch it is pays for one value.
+            # Reading the branch index is a metered read, which covers one value.
             free = max([0, *(branch.free_values - 1 for branch in branches)])
             return _Copy([branch.schema for branch in branches], free_values=free)
         if schema["type"] in ("record", "error"):
@@ -111,6 +113,8 @@ class _Copier:
 
 
 class _Metered(io.BytesIO):
+    """A byte stream that allows only a fixed number of reads."""
+
     reads_left: int
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -121,7 +125,10 @@ class _Metered(io.BytesIO):
 
 
 class WriterSchema:
-    """Raises `BadInput` if it cannot be used. `references` define the types that it names."""
+    """Reads records written under one Avro schema.
+
+    Raises `BadInput` if the schema cannot be used. `references` define the types that it names.
+    """
 
     def __init__(self, text: str, references: Sequence[str] = ()) -> None:
         named: dict[str, Any] = {}

@@ -20,7 +20,7 @@ from schemas.avro_versions import (
 )
 from schemas.errors import BadInput
 
-# What a registry has said of an id: its schema, or why its records are rejected.
+# The result of looking up a schema id: the schema, or why its records are rejected.
 Writer = WriterSchema | BadInput
 JSON_FIELDS = ("data", "metadata")
 _RELEASED = {

@@ -1,4 +1,4 @@
-"""What is asked of a partition. Applying a command twice changes nothing."""
+"""The commands that a partition applies. Applying one twice changes nothing."""
 
 from datetime import datetime
 from typing import Any
@@ -73,7 +73,7 @@ class Unsuppress(OperatorCommand, tag="unsuppress"):
     tenant: str
     recipient: str
     address: str
-    reason: SuppressionReason | None  # None lifts all but a person's own no.
+    reason: SuppressionReason | None  # None lifts all but opt-outs, complaints and preferences.
     scope: Channel | None  # None lifts every scope.
     category: str | None = None  # A preference is lifted only by its category's name.
 
@@ -94,7 +94,7 @@ class Sweep(OperatorCommand, tag="sweep"):
 
 
 class Redrive(OperatorCommand, tag="redrive"):
-    """It names the run that it replaces, so that a second one is refused as stale."""
+    """Starts a new run. It names the run that it replaces, so a second one is refused as stale."""
 
     notification_id: str
     generation: str
@@ -160,7 +160,7 @@ class StoreChunk(Record, tag="store_chunk"):
 
 
 class SealList(OperatorCommand, tag="seal_list"):
-    """It follows its chunks in one partition. Nothing is sent before it."""
+    """Marks a list as complete. It follows the chunks in one partition; nothing is sent before."""
 
     tenant: str
     key: str

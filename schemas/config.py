@@ -48,6 +48,8 @@ class RequestTopic(Settings):
 
 
 class Kafka(Settings):
+    """How to reach Kafka, and how the deployment's topics are laid out."""
+
     bootstrap: Annotated[str, BeforeValidator(_host_list)] = "127.0.0.1:9092"
     partitions: int = Field(default=8, ge=1, le=4096)
     replication: int | None = Field(default=None, ge=1)  # Left out: one per broker, up to three.
@@ -66,6 +68,8 @@ class Kafka(Settings):
 
 
 class SchemaRegistry(Settings):
+    """How to reach a Confluent-compatible schema registry."""
+
     url: Annotated[str, AfterValidator(_registry_url)]
     username: str | None = None
     password: SecretStr | None = None
@@ -113,6 +117,8 @@ class Breaker(Settings):
 
 
 class Config(Settings):
+    """The whole configuration file."""
+
     domain: Annotated[str, AfterValidator(_public_url)] | None = None
     hash_key: SecretStr = Field(min_length=1)
     state_dir: Path = Path("state")

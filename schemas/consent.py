@@ -1,4 +1,4 @@
-"""The rows of the consent table: who said no, what is paused, and what is cancelled."""
+"""The rows of the consent table: suppressions, pauses and cancel rules."""
 
 from datetime import datetime
 

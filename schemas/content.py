@@ -29,4 +29,4 @@ class Content(Record):
     # A template wrote `body` in the channel's markup, and escaped its variables. Otherwise
     # `body` is plain text.
     markup: bool = False
-    fallback: tuple["Content", ...] = ()  # The later steps of a cascade.
+    fallback: tuple["Content", ...] = ()  # The later steps of a fallback chain.

@@ -33,7 +33,7 @@ def read_fields(raw: bytes | None, writer: Writer | None = None) -> dict[str, An
     try:
         return _decode_object(raw)
     except (ValueError, RecursionError):
-        pass  # The slower reader gets past more, and so can say whose request was bad, and why.
+        pass  # The slower reader is more lenient, so it can find the tenant, key and exact error.
     try:
         return _read_json(raw.decode().removeprefix("\ufeff"))
     except UnicodeDecodeError as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 class NotifyError(Exception):
-    """Shown as a cause and a remedy, with no traceback."""
+    """An error for a person to fix, shown as a cause and a remedy with no traceback."""
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(f"{cause}\n{remedy}")

@@ -1,4 +1,4 @@
-"""The events of one notification, as they stand in `notify.log`.
+"""The events of one notification, as they are stored in `notify.log`.
 
 No event holds an address, a body, a template variable or a caller's metadata.
 """
@@ -42,7 +42,7 @@ class RequestSummary(Record):
     traceparent: str | None = None
     after: float | None = None  # Of a fallback: the seconds that the step before it is given.
     digest: DigestTerms | None = None
-    # Messages that share these three wait in one line, since the same limits hold them all.
+    # Messages that share these three wait in one send queue, since the same limits apply to them.
     rule: int = 0
     sender: str = ""
     destination: str = ""
@@ -64,7 +64,7 @@ class Event(msgspec.Struct, tag_field="type", kw_only=True, omit_defaults=True, 
 class Accepted(Event, tag="accepted", kw_only=True):
     request: RequestSummary
     fallback: tuple[RequestSummary, ...] = ()
-    items: tuple[str, ...] = ()  # Of a digest: the notifications that it speaks for.
+    items: tuple[str, ...] = ()  # Of a digest: the notifications that it combines.
 
 
 class DuplicateIgnored(Event, tag="duplicate_ignored", kw_only=True):
@@ -76,12 +76,12 @@ class ConflictRejected(Event, tag="conflict_rejected", kw_only=True):
 
 
 class Deferred(Event, tag="deferred", kw_only=True):
-    """With `until`, it leaves its line for a timer. Without, it keeps its place in the line."""
+    """It must wait. With `until`, it moves from its send queue to a timer; without, it stays."""
 
     reason: Wait
     until: datetime | None = None
     retry_after: float | None = None  # Seconds, as far as they are known.
-    stops_clock: bool = False  # A cascade's step gets its whole time, from its first attempt.
+    stops_clock: bool = False  # Stops the step's fallback timer until its first attempt.
 
 
 class WaitEnded(Event, tag="wait_ended", kw_only=True):
@@ -144,7 +144,7 @@ class ReceiptAwaited(Event, tag="receipt_awaited", kw_only=True):
 
 
 class Doubted(Event, tag="doubted", kw_only=True):
-    """We cannot tell whether it went. This is the plan for finding out."""
+    """We cannot tell whether it was sent. This is the plan for finding out."""
 
     give_up_at: datetime
     poll_at: datetime | None = None
@@ -168,13 +168,13 @@ class ReceiptRecorded(CallEvent, tag="receipt_recorded", kw_only=True):
 
 
 class FellBack(Event, tag="fell_back", kw_only=True):
-    """The cascade goes on to this step."""
+    """The fallback chain goes on to this step."""
 
     step: int
     error: Error
 
 
-class CascadeEnded(Event, tag="cascade_ended", kw_only=True):
+class FallbackChainEnded(Event, tag="cascade_ended", kw_only=True):
     """No further step will be sent, but this earlier one may yet arrive."""
 
     step: int
@@ -188,13 +188,13 @@ class DigestAwaited(Event, tag="digest_awaited", kw_only=True):
 
 
 class DigestJoined(Event, tag="digest_joined", kw_only=True):
-    """From here on, the digest's fate is its own."""
+    """A digest has claimed this item, which now shares the digest's outcome."""
 
     digest_id: str
 
 
 class DigestLeft(Event, tag="digest_left", kw_only=True):
-    """Its digest was given up for another item's sake. Those that are left form a new one."""
+    """Its digest ended because another item expired or was erased. The rest form a new one."""
 
     digest_id: str
     window: float
@@ -222,7 +222,7 @@ class Verdict(Event, kw_only=True):
     evidence: Evidence | None = None
     provider: str | None = None
     provider_message_id: str | None = None
-    step: int | None = None  # Of a cascade: the step that decided it, if not the current one.
+    step: int | None = None  # Of a fallback chain: the deciding step, if not the current one.
     digest_seq: int = 0  # Of a digest's item: the digest's event that this repeats.
 
 
@@ -234,11 +234,13 @@ class Finished(Verdict, tag="finished", kw_only=True):
 
 
 class Corrected(Verdict, tag="corrected", kw_only=True):
+    """A change to a finished run's verdict."""
+
     previous_status: Status
 
     @property
     def changes_answer(self) -> bool:
-        """Only news is published. A digest's item records every report, to keep them in order."""
+        """Whether to publish it. A digest's item also records unchanged reports, for ordering."""
         return self.status is not self.previous_status
 
 
@@ -269,7 +271,7 @@ NotificationEvent = (
     | ReconciliationDue
     | ReceiptRecorded
     | FellBack
-    | CascadeEnded
+    | FallbackChainEnded
     | DigestAwaited
     | DigestJoined
     | DigestLeft

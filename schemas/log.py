@@ -11,7 +11,7 @@ from schemas.vocabulary import Channel, Error, SuppressionReason
 
 
 class SideEvent(msgspec.Struct, tag_field="type", kw_only=True, gc=False):
-    """It has a notification event's envelope, so that one filter reads the whole log."""
+    """An event of no one notification. It has the same envelope, so one filter reads the log."""
 
     version: int = VERSION
     notification_id: None = None

@@ -14,11 +14,11 @@ class Fault(StrEnum):
     REFUSED = "refused"  # This provider will never take this message: fail over, no retry.
     MESSAGE = "message"  # The message is bad, or the cause is unclear: no retry.
     RECIPIENT = "recipient"  # The address is certainly dead: no retry, and suppress it.
-    OPT_OUT = "opt_out"  # The person said no: no retry or failover, and suppress.
-    DECLINED = "declined"  # A no that the provider enforces itself: nothing is suppressed.
+    OPT_OUT = "opt_out"  # The person opted out: no retry or failover, and suppress.
+    DECLINED = "declined"  # An opt-out that the provider enforces itself: nothing is suppressed.
 
 
-SAID_NO = frozenset({Fault.OPT_OUT, Fault.DECLINED})
+OPT_OUT_FAULTS = frozenset({Fault.OPT_OUT, Fault.DECLINED})
 
 
 class Sent(Record, tag="sent"):
@@ -76,7 +76,7 @@ class ReceiptStatus(StrEnum):
 
 
 class Receipt(Record):
-    """News of one message, from a callback or a look-up."""
+    """A provider's status report on one message, from a callback or a look-up."""
 
     status: ReceiptStatus
     provider_status: str  # The provider's own word for it.
@@ -85,12 +85,12 @@ class Receipt(Record):
     code: str | None = None
     message: str | None = None
     occurred_at: datetime | None = None
-    opted_out: bool = False  # It was undelivered because the person has said no.
+    opted_out: bool = False  # It was undelivered because the person has opted out.
     declined: bool = False  # The same, as `Fault.DECLINED`: it suppresses nothing.
 
 
 class ConsentSignal(Record):
-    """News of an address: stop writing to it or, if `lifted`, start again."""
+    """A provider's report on an address: stop sending to it or, if `lifted`, start again."""
 
     channel: Channel
     address: str

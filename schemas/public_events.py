@@ -63,7 +63,7 @@ def avro_encoder(prefix: str, ids: Mapping[str, int] | None = None) -> Encode:
 def as_json(topic: str, raw: bytes) -> bytes:
     """A record of ours as JSON, however it was written. Raises `ValueError` for corrupt Avro.
 
-    No registry is asked. Versions only add fields at the end, so just one reads a record exactly.
+    No registry is asked. Versions only append fields, so only one reads a record to its last byte.
     """
     if raw.startswith(avro_versions.SINGLE_OBJECT_MARKER):
         body = raw[avro_versions.SINGLE_OBJECT_HEADER_BYTES :]

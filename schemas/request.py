@@ -43,7 +43,7 @@ def _from_base64(value: object) -> object:
 
 
 def valid_traceparent(value: object) -> str | None:
-    """A bad one is ignored, as the standard asks: tracing must not cost a message."""
+    """A bad one is ignored, as the standard asks: a tracing error must not reject a message."""
     return value if isinstance(value, str) and _TRACEPARENT.fullmatch(value) else None
 
 
@@ -63,7 +63,7 @@ class File(_Strict):
 
 
 class Fallback(_Strict):
-    """The next way to reach the person. It says the same, unless it has words of its own."""
+    """The next way to reach the person. It sends the same content, unless it has its own."""
 
     channel: Channel
     to: str = Field(min_length=1, max_length=4096)

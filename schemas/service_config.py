@@ -35,7 +35,7 @@ class Http(Settings):
 
 
 def check_api_keys(keys: Mapping[str, Sequence[SecretStr]]) -> None:
-    """A key is all that names its tenant, so no two tenants may share one."""
+    """A key alone identifies its tenant, so no two tenants may share one."""
     owners: dict[SecretStr, str] = {}
     for tenant, own in keys.items():
         for key in own:

@@ -47,6 +47,8 @@ ClockTime = Annotated[time, BeforeValidator(_clock_time)]
 
 
 class QuietHours(Settings):
+    """A daily period, on the recipient's clock, during which messages are held."""
+
     start: ClockTime
     end: ClockTime
     channels: Annotated[frozenset[Channel], BeforeValidator(_listed)] = frozenset(Channel) - {

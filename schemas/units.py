@@ -19,6 +19,8 @@ _LONGEST = timedelta(days=36500)
 
 
 class Settings(BaseModel):
+    """The base of every configuration model: immutable, and strict about unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
@@ -61,7 +63,7 @@ class Scope(StrEnum):
 
 
 class Rate(Settings):
-    """Written `100/s`, `5/10m`, or `{limit: 100/s, burst: 20, scope: global}`."""
+    """A rate limit, written `100/s`, `5/10m`, or `{limit: 100/s, burst: 20, scope: global}`."""
 
     count: float = Field(gt=0, allow_inf_nan=False)
     window: Duration

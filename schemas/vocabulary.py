@@ -1,4 +1,4 @@
-"""The words that requests, events, providers and tables share."""
+"""The enums and small records that requests, events, providers and tables share."""
 
 from enum import StrEnum
 from typing import dataclass_transform
@@ -73,7 +73,7 @@ class SuppressionReason(StrEnum):
     OPT_OUT = "opt_out"
     DEAD_ENDPOINT = "dead_endpoint"
     MANUAL = "manual"
-    PREFERENCE = "preference"  # No to one category.
+    PREFERENCE = "preference"  # An opt-out from one category.
 
 
 class Error(Record):
@@ -82,7 +82,7 @@ class Error(Record):
 
 
 class Origin(Record):
-    """Where an input record stood in Kafka.
+    """An input record's position in Kafka.
 
     A list's member has the topic `list:ID` and its line as the offset. A digest has `digest:ID`.
     """

@@ -1,4 +1,4 @@
-"""One notification's story, told to the pure rules with a clock that the test moves."""
+"""Drives one notification through the pure rules, with a clock that the test moves."""
 
 import json
 from dataclasses import replace as changed
@@ -52,6 +52,8 @@ def policy_with(providers=None, tenant=None, **settings):
 
 
 class Consent:
+    """Suppressions, pauses and cancel rules that a test sets directly."""
+
     def __init__(self):
         self.recipients, self.paused, self.rules = {}, [], []
 
@@ -72,6 +74,8 @@ def admitted(fields, policy, now=NOON, offset=0, topic=None, requested_at=None):
 
 
 class Story:
+    """One notification under test: it applies rules, and keeps the state and events."""
+
     def __init__(self, policy=None, now=NOON, **fields):
         self.policy, self.now, self.draw = policy or policy_with(), now, 0.5
         self.consent, self.state, self.events, self.offset = Consent(), None, [], 0

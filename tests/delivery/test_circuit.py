@@ -53,7 +53,7 @@ def test_a_call_from_before_it_opened_does_not_close_it():
     assert not circuit.closed
 
 
-def test_concurrency_is_earned_up_to_the_limit_and_a_throttle_takes_it_back():
+def test_concurrency_grows_up_to_the_limit_and_a_throttle_shrinks_it():
     circuit = Circuit(100, Breaker())
     assert circuit.window == FIRST_WINDOW
     for _ in range(500):

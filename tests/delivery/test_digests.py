@@ -21,7 +21,7 @@ def test_a_repeated_join_at_the_same_instant_opens_a_digest_with_another_name():
     assert digests.join(None, join, context).name != digests.join(None, join, context).name
 
 
-def test_an_item_ends_with_its_digests_last_word_in_whatever_order_reports_come():
+def test_an_item_ends_with_its_digests_latest_status_in_whatever_order_reports_come():
     story = Story(digest="news")
     item, digest_id = story.state.id, notification_id("acme", "digest:1")
     story.apply(digests.claim, ClaimItem(item, story.state.request.digest.key, "digest:1"))
@@ -49,7 +49,7 @@ def test_an_item_ends_with_its_digests_last_word_in_whatever_order_reports_come(
         ({"digest": {"key": "news", "template": "many"}}, False),
     ],
 )
-def test_items_share_a_digest_only_if_one_message_can_speak_for_them(change, together):
+def test_items_share_a_digest_only_if_they_fit_one_message(change, together):
     policy = changed(policy_with(), templates={"acme": Templates({"many/email.txt": "Many"})})
     first, second = (
         admitted(request("k", digest="news") | fields, policy).request.digest.key

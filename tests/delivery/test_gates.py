@@ -56,7 +56,7 @@ def test_a_pause_holds_what_it_names_and_drops_nothing(switch, held):
     assert not story.answers
 
 
-def test_a_categorys_ttl_expires_a_message_that_is_still_in_line():
+def test_a_categorys_ttl_expires_a_message_that_is_still_queued():
     story = Story(policy_with(tenant={"categories": {"code": {"ttl": "10m"}}}), category="code")
 
     assert (story.wait(), story.answers) == (10 * MINUTE, ["expired"])
@@ -157,7 +157,7 @@ def reasons_after(*signals):
 
 
 @pytest.mark.parametrize(("last", "reasons"), [(Suppress, {STOP}), (Unsuppress, set())])
-def test_the_latest_of_stop_and_start_stands_in_any_order(last, reasons):
+def test_the_latest_of_stop_and_start_wins_in_any_order(last, reasons):
     for order in permutations([(Suppress, STOP, 1), (Unsuppress, STOP, 2), (last, STOP, 3)]):
         assert reasons_after(*order) == reasons
 
@@ -168,7 +168,7 @@ def test_start_lifts_only_the_opt_out():
     }
 
 
-def test_a_persons_own_no_is_lifted_only_by_name():
+def test_an_opt_out_or_complaint_is_lifted_only_by_name():
     held = [(Suppress, reason, 1) for reason in SuppressionReason if reason != "preference"]
 
     assert reasons_after(*held, (Unsuppress, None, 2)) == {STOP, SuppressionReason.COMPLAINT}

@@ -92,7 +92,7 @@ def test_a_repeat_is_judged_by_when_it_was_published(read_after):
     ]
 
 
-def test_late_news_of_an_older_call_does_not_undo_a_no():
+def test_an_older_calls_late_outcome_does_not_undo_an_opt_out():
     story = Story(policy_with({"main": IDEMPOTENT}))
     lost = story.start()
     story.wait()
@@ -156,7 +156,7 @@ def test_throttling_spends_no_attempt():
     assert (story.answers, story.state.attempts) == (["delivered"], 1)
 
 
-def test_an_intent_that_never_started_goes_back_in_line_unspent():
+def test_an_intent_that_never_started_is_requeued_and_spends_no_attempt():
     story = Story()
     story.attempt(NotSent("commit_failed"))
 
@@ -208,7 +208,7 @@ def test_a_failover_that_cannot_go_does_not_hold_up_the_retry():
     assert story.state.provider == "first"
 
 
-def test_a_wait_in_line_is_recorded_once_for_each_reason():
+def test_a_wait_in_the_queue_is_recorded_once_for_each_reason():
     story = Story()
     for reason in [Wait.RATE_LIMITED] * 50 + [Wait.PAUSED] * 50:
         story.apply(decide.hold, reason, 1.0)
@@ -216,7 +216,7 @@ def test_a_wait_in_line_is_recorded_once_for_each_reason():
     assert [event.reason for event in story.events[1:]] == ["rate_limited", "paused"]
 
 
-def test_a_recipient_over_its_rate_gets_a_line_of_its_own():
+def test_a_recipient_over_its_rate_gets_a_queue_of_its_own():
     story = Story(to="+14155550123")
     shared = line_of(story.state)
     story.apply(decide.hold, Wait.RECIPIENT_RATE, 60)

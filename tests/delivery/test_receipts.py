@@ -28,18 +28,20 @@ WITH_RECEIPTS = policy_with({"main": RECEIPTS, "backup": PLAIN})
     st.sampled_from([Sent("id"), NO_ANSWER]),
     st.data(),
 )
-def test_any_order_and_repetition_of_news_ends_the_same_with_one_answer(statuses, outcome, data):
+def test_any_order_and_repetition_of_reports_ends_the_same_with_one_answer(statuses, outcome, data):
     story = Story(WITH_RECEIPTS)
     reference = story.start()
     repeats = data.draw(st.lists(st.sampled_from([*sorted(statuses), outcome]), max_size=8))
 
-    for news in data.draw(st.permutations([*sorted(statuses), outcome, *repeats, "a day passes"])):
-        if news == "a day passes":
+    for report in data.draw(
+        st.permutations([*sorted(statuses), outcome, *repeats, "a day passes"])
+    ):
+        if report == "a day passes":
             story.wait_for_the_answer()
-        elif isinstance(news, ReceiptStatus):
-            story.receipt(reference, news)
+        elif isinstance(report, ReceiptStatus):
+            story.receipt(reference, report)
         else:
-            story.end(reference, news)
+            story.end(reference, report)
 
     if statuses & {"undelivered", "bounced"}:
         assert story.status == "undelivered"
