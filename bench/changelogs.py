@@ -28,7 +28,9 @@ COPIES = 1000
 _BLOCKS_PER_WRITE = 10
 
 
-class _NoObjections:
+class _EmptyConsent:
+    """A consent view with no suppressions, pauses or cancel rules."""
+
     def recipient(self, key):
         return None
 
@@ -82,7 +84,7 @@ async def _write_rows(service, count, prefix, **fields):
 
 def _decide(request, policy):
     now = datetime.now(UTC)
-    context = Context(now, policy, _NoObjections(), random.random)
+    context = Context(now, policy, _EmptyConsent(), random.random)
     origin = Origin("earlier.requests", 0, random.getrandbits(24))
     command = admit(msgspec.json.encode(request), origin, now, RequestTopic(), policy, now)
     [decision] = decide.accept(None, command, context)
@@ -97,7 +99,7 @@ def _decide(request, policy):
 def _copies(state, content, keys):
     """For each key its partition, and a record for each table. The first is the original."""
     request = state.request
-    row, words = encode_row(state), encode_row(content)
+    row, content_row = encode_row(state), encode_row(content)
     # Distinct hashes, or Kafka and RocksDB would compress the rows better than real ones.
     marks = [text.encode() for text in (state.id, request.recipient, request.content_hash)]
     first_key = keys[0].encode()
@@ -116,5 +118,5 @@ def _copies(state, content, keys):
         yield (
             home_partition(name, PARTITIONS),
             (own_id, own_row),
-            (outbox_id(name, state.generation).encode(), words.replace(first_key, own_key)),
+            (outbox_id(name, state.generation).encode(), content_row.replace(first_key, own_key)),
         )

@@ -14,6 +14,8 @@ from notify.stack.stack import Endpoints
 
 @dataclass
 class Lab:
+    """The servers, mock provider and options that a trial runs with."""
+
     directory: Path
     stack: Stack
     endpoints: Endpoints

@@ -25,7 +25,10 @@ def require(what, found, expected):
 
 
 class Ledger:
-    """Times are on the monotonic clock, which all processes of one machine share."""
+    """A client of the mock provider, which audits the calls that it recorded.
+
+    Times are on the monotonic clock, which all processes of one machine share.
+    """
 
     def __init__(self, http, port, smtp_port):
         self._http = http

@@ -8,6 +8,8 @@ import psutil
 
 
 class CpuMeter:
+    """Measures each component's CPU time since the meter was made."""
+
     def __init__(self, components):
         self._components = components
         self._start = cpu_seconds(components)

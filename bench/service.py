@@ -43,6 +43,8 @@ async def running_service(lab, tenants=None, *, workers=None, **settings):
 
 
 class Service(Deployment):
+    """A running deployment, with the means to load, time and audit it."""
+
     def __init__(self, lab, workers):
         super().__init__(lab.endpoints, lab.folder(), kafka.PARTITIONS)
         self.lab, self.ledger, self.workers = lab, lab.ledger, workers

@@ -21,7 +21,9 @@ def response(status, body=b"", headers=b""):
     return b"HTTP/1.1 %b\r\n%bContent-Length: %d\r\n\r\n%b" % (status, headers, len(body), body)
 
 
-class Book:
+class MockProvider:
+    """Answers each call, and records when each message arrived."""
+
     def reset(self, delay_ms=0, refusals=0):
         self.delay, self.refusals = delay_ms / 1000, refusals
         self.arrivals = {}  # By key: when each accepted call came.
@@ -54,10 +56,12 @@ class Book:
         return response(b"200 OK", msgspec.json.encode(pages.get(path, len(self.arrivals))))
 
 
-book = Book()
+provider = MockProvider()
 
 
 class Http(asyncio.Protocol):
+    """A minimal HTTP server for the mock provider and its control routes."""
+
     def connection_made(self, transport):
         self._transport, self._buffer = transport, b""
         self._call_later = asyncio.get_running_loop().call_later
@@ -71,11 +75,11 @@ class Http(asyncio.Protocol):
                 return
             request, self._buffer = self._buffer[:end], self._buffer[end:]
             if not request.startswith(b"POST"):
-                self._reply(book.control(request.split()[1].decode()))
-            elif book.delay:
-                self._call_later(book.delay, self._reply, book.call(request, head + 4))
+                self._reply(provider.control(request.split()[1].decode()))
+            elif provider.delay:
+                self._call_later(provider.delay, self._reply, provider.call(request, head + 4))
             else:
-                self._reply(book.call(request, head + 4))
+                self._reply(provider.call(request, head + 4))
 
     def _reply(self, reply):
         if not self._transport.is_closing():
@@ -83,6 +87,8 @@ class Http(asyncio.Protocol):
 
 
 class Smtp(asyncio.Protocol):
+    """A minimal SMTP server that accepts every message."""
+
     def connection_made(self, transport):
         self._transport, self._buffer = transport, b""
         self._key, self._in_data = None, False
@@ -91,23 +97,23 @@ class Smtp(asyncio.Protocol):
     def data_received(self, data):
         self._buffer += data
         while (ending := b"\r\n.\r\n" if self._in_data else b"\r\n") in self._buffer:
-            said, _, self._buffer = self._buffer.partition(ending)
-            self._transport.write(self._answer(said))
+            received, _, self._buffer = self._buffer.partition(ending)
+            self._transport.write(self._answer(received))
 
-    def _answer(self, said):
+    def _answer(self, received):
         if self._in_data:
             self._in_data = False
-            book.accept(self._key)
-        elif said.startswith(b"RCPT"):
-            self._key = KEY.search(said)[1].decode()
-        elif said == b"DATA":
+            provider.accept(self._key)
+        elif received.startswith(b"RCPT"):
+            self._key = KEY.search(received)[1].decode()
+        elif received == b"DATA":
             self._in_data = True
             return b"354 go on\r\n"
-        return b"221 bye\r\n" if said == b"QUIT" else b"250 ok\r\n"
+        return b"221 bye\r\n" if received == b"QUIT" else b"250 ok\r\n"
 
 
 async def serve(ports):
-    book.reset()
+    provider.reset()
     for protocol, port in zip((Http, Smtp), ports, strict=True):
         await asyncio.get_running_loop().create_server(protocol, "127.0.0.1", port, backlog=4096)
     await asyncio.Event().wait()

@@ -15,7 +15,7 @@ from schemas.validation import explain_settings, path_of
 REMEDY = "Correct the configuration. `notify generate` prints a commented example."
 _REFERENCE = re.compile(r"\$\{(env|file):([^}]*)\}")
 _NO_SWEEP = "is not needed: timers are exact, so there is no sweep to tune; remove it"
-_FOREIGN_KEYS = {
+_UNSUPPORTED_KEYS = {
     ("daemon", "pendingdelay"): _NO_SWEEP,
     ("daemon", "faileddelay"): _NO_SWEEP,
     ("notify", "ratelimit_store"): "is called `ratelimit_store` here, at the top level",
@@ -41,7 +41,7 @@ def parse_config(text: bytes, name: str, base: Path, files: list[Path] | None = 
     document = read_yaml(text, name)
     if not isinstance(document, dict):
         raise NotifyError(f"{name}: must be a mapping of keys to values.", REMEDY)
-    _refuse_foreign_keys(document)
+    _refuse_unsupported_keys(document)
     try:
         config = Config.model_validate(_resolve(document, "", base, [] if files is None else files))
     except ValidationError as error:
@@ -61,10 +61,10 @@ def _located(base: Path, path: str | Path) -> Path:
     return base / os.path.expanduser(path)  # Path's own raises for a user that does not exist.
 
 
-def _refuse_foreign_keys(document: dict[Any, Any]) -> None:
+def _refuse_unsupported_keys(document: dict[Any, Any]) -> None:
     found = [
         f"{section}.{key}: {hint}"
-        for (section, key), hint in _FOREIGN_KEYS.items()
+        for (section, key), hint in _UNSUPPORTED_KEYS.items()
         if f"{section}.{key}" in document
         or (isinstance(document.get(section), dict) and key in document[section])
     ]

@@ -6,6 +6,8 @@ ROLES = ("api", "worker", "projector")
 
 
 class Launch(Record):
+    """The options of `notify run`."""
+
     config: str
     roles: tuple[str, ...] = ROLES
     workers: int = 1

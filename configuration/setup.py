@@ -27,6 +27,8 @@ _REMEDY = "Correct the configuration. `notify generate` prints a commented examp
 
 @dataclass(frozen=True, slots=True)
 class Setup:
+    """A configuration, with the policy, topic names and provider adapters built from it."""
+
     config: Config
     policy: Policy
     topics: Topics
@@ -84,7 +86,7 @@ def _provider(config: Config, tenant: str, name: str, settings: dict[str, Any]) 
 
 
 def _version(config: Config, templates: dict[str, Templates], hasher: Hasher) -> str:
-    """The same on every worker with the same rules. It is keyed, since settings hold secrets."""
+    """A hash of the rules, the same on every worker. It is keyed, since settings hold secrets."""
     rules = config.model_dump(exclude={"state_dir", "kafka", "redis", "dbpools"})
     for name, tenant in rules["tenants"].items():
         tenant["templates"] = templates[name].sources

@@ -17,6 +17,8 @@ Stamp = tuple[int, ...] | None
 
 
 class ConfigSource:
+    """Loads the configuration from a file or a URL, and detects changes to it and its files."""
+
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._path = None if launch.config_url else Path(launch.config)
@@ -27,7 +29,7 @@ class ConfigSource:
         self._fetched = self._loaded = b""
 
     async def load(self) -> Setup:
-        # Stamps come before reading, so that a change made meanwhile is seen next time.
+        # Stat the files before reading them, so that a change made meanwhile is seen next time.
         self._stamps = _stamps(self._stamps)
         self._loaded = read_config(self._path) if self._path else await self._fetch()
         # In a thread: compiling many tenants' templates must not hold up a commit.
@@ -42,7 +44,7 @@ class ConfigSource:
         return _stamps(self._stamps) != self._stamps
 
     async def settle(self) -> None:
-        """Wait until the files are still, since half of one can be a valid configuration."""
+        """Wait until the files stop changing: a half-written one can be a valid configuration."""
         before = self._stamps
         while (now := _stamps(before)) != before:
             before = now
@@ -82,7 +84,7 @@ def _stamps(paths: Iterable[Path]) -> dict[Path, Stamp]:
 
 
 def _stamp(path: Path) -> Stamp:
-    """It follows links, as a mounted secret is replaced by turning one."""
+    """Follows symlinks, since a mounted secret is updated by repointing one."""
     try:
         found = path.stat()
     except OSError:

@@ -15,6 +15,8 @@ _MOST_VALUES_PER_CHARACTER = 100
 
 
 class _Loader(yaml.SafeLoader):
+    """A YAML loader that keeps scalars as text, and refuses input that would be misread."""
+
     # YAML would make numbers of +15005550006 and 21:00, and false of the country NO.
     yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag in _TAGS]

@@ -1,1 +1,1 @@
-"""The program: CLI, HTTP server and local stack."""
+"""The program: its CLI, HTTP server, runtime, operator's tools and local stack."""

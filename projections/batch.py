@@ -44,7 +44,10 @@ _decode_consent = msgspec.json.Decoder[ConsentRow](ConsentRow).decode
 
 
 class BatchWriter:
-    """Each method runs inside the caller's transaction. `is_ours` picks this database's tenants."""
+    """Writes each topic's records to Postgres, inside the caller's transaction.
+
+    `is_ours` picks this database's tenants.
+    """
 
     def __init__(self, connection: Connection, is_ours: Callable[[str | None], bool]) -> None:
         self._connection, self._is_ours = connection, is_ours
@@ -71,7 +74,7 @@ class BatchWriter:
         await self.bulk.insert(AUDIT, fold.audit)
         await self.bulk.insert(LIST, fold.lists)
         await self.bulk.upsert(LIST_REFUSAL, fold.list_refusals.values())
-        # The changelog says so too, but forgets its deletions sooner than the log does.
+        # The outbox changelog has these deletions too, but compaction drops its tombstones sooner.
         await self.bulk.delete(OUTBOX, fold.deleted_content)
 
     async def write_outbox(self, records: list[KafkaRecord]) -> None:
@@ -168,7 +171,7 @@ def _decoded(
 
 
 def _latest(records: list[KafkaRecord], decode: Callable[[bytes], T]) -> dict[str, T | None]:
-    """Each key's last row in a stretch of a changelog, or None where it was deleted."""
+    """Each key's last row in a batch of changelog records, or None where it was deleted."""
     last = {record.key: record for record in records if is_row(record.key)}.values()
     rows: dict[str, T | None] = {(r.key or b"").decode(): None for r in last if r.value is None}
     for record, row in _decoded((record for record in last if record.value), decode):

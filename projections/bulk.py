@@ -21,14 +21,16 @@ class CopyTarget(NamedTuple):
 
 
 class BulkWriter:
+    """Inserts, upserts and deletes rows in bulk on one connection."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._columns: dict[str, dict[str, int]] = {}
-        self.distrustful = False
+        self.expect_conflicts = False
 
     async def insert(self, target: CopyTarget, rows: Collection[Row]) -> None:
-        """For rows that should be new, as they are unless the offsets have been lost."""
-        if rows and self.distrustful:
+        """For new rows. They exist already only if the projector's offsets have been lost."""
+        if rows and self.expect_conflicts:
             await self.upsert(target._replace(appended=()), rows)
         elif rows:
             await self._copy(target, target.name, rows)
@@ -54,7 +56,7 @@ class BulkWriter:
                 SQL("UPDATE SET {}").format(assignments) if replace else SQL("NOTHING"),
             )
         )
-        if self.distrustful:  # One transaction may then stage the same table twice.
+        if self.expect_conflicts:  # One transaction may then stage the same table twice.
             await self._connection.execute(SQL("DELETE FROM {}").format(Identifier(staging)))
 
     async def delete(self, target: CopyTarget, first_keys: Collection[str]) -> None:

@@ -45,7 +45,7 @@ async def traffic(
     database: Database, tenant: str, span: timedelta, now: datetime, budget: int = MOST_COUNTED
 ) -> Traffic:
     step = span / BUCKETS
-    # Edges that stay put keep a refreshed chart from shimmering.
+    # Align the buckets to fixed times, so that a chart's bars do not shift on each refresh.
     until = now - (now - datetime.fromtimestamp(0, UTC)) % step + step
     window = {"tenant": tenant, "since": until - span, "until": until, "step": step}
     statuses = [status.value for status in Status]

@@ -21,7 +21,7 @@ WITH RECURSIVE walk (start, budget, statuses) AS (
 SELECT start, statuses, budget >= 0 AS complete FROM walk WHERE statuses IS NOT NULL ORDER BY start;
 
 -- name: latencies
--- From request to delivery, among the newest of each bucket. A redrive would measure the operator.
+-- From request to delivery, among the newest of each bucket. Redriven runs would skew it.
 SELECT start, percentile_disc(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY seconds) AS percentiles
 FROM generate_series(%(since)s::timestamptz, %(until)s - %(step)s, %(step)s) AS start, LATERAL (
     SELECT run, greatest(0, extract(epoch FROM finished_at - requested_at))::float AS seconds
@@ -47,7 +47,7 @@ FROM (SELECT provider, status, error_code, updated_at, finished_at FROM delivery
 WHERE provider IS NOT NULL GROUP BY provider;
 
 -- name: rejections
--- One page of the records that were turned away, newest first. A null tenant is everyone's.
+-- One page of the records that were rejected, newest first. A null tenant is everyone's.
 SELECT * FROM rejection
 WHERE (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
   AND (%(rejected_at)s::timestamptz IS NULL OR (

@@ -43,7 +43,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def _is_sound(url: str) -> bool:
+def _is_valid_url(url: str) -> bool:
     """With a bare @ or / in it, part of a password is read as a name, which errors would quote."""
     try:
         port = conninfo_to_dict(url).get("port", "")
@@ -57,9 +57,11 @@ class DatabaseUnavailable(NotifyError):
 
 
 class Database:
+    """One Postgres database: connections and queries, with failures as `DatabaseUnavailable`."""
+
     def __init__(self, name: str, url: str, *, pooled: bool = False) -> None:
         self.name, self._url = name, url
-        if not _is_sound(url):
+        if not _is_valid_url(url):
             raise NotifyError(
                 f"dbpools.{name}: is not a Postgres URL.",
                 "Write it as postgresql://user:password@host:5432/database. "

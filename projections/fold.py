@@ -40,7 +40,10 @@ class DeliveryRow:
 
 
 class Fold:
-    """`deliveries` starts with the stored rows that the batch goes on from."""
+    """Applies a batch of log events, and collects the rows to write.
+
+    `deliveries` starts with the stored rows of the notifications that the batch continues.
+    """
 
     def __init__(self, deliveries: dict[tuple[str, str], DeliveryRow]) -> None:
         self.deliveries = deliveries

@@ -98,6 +98,6 @@ WITH deliveries AS (
 INSERT INTO {shadow}.rejection SELECT * FROM rejection WHERE rejected_at <= %(rejected)s;
 
 -- name: drop_deleted_content
--- The log's word stands, even if the changelog's own deletion has not been read yet.
+-- Content that the log says is deleted, even if the changelog's tombstone has not been read yet.
 DELETE FROM outbox USING delivery
 WHERE outbox.id = delivery.generation || '-' || delivery.id AND delivery.outbox_id IS NULL;

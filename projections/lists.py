@@ -1,4 +1,4 @@
-"""How a list is getting on, and what became of each member."""
+"""A list's progress, and each member's result."""
 
 from pydantic import BaseModel
 

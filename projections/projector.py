@@ -1,4 +1,4 @@
-"""Keeping one database up with Kafka. Rows and offsets commit together."""
+"""Projecting Kafka into one database. Rows and offsets commit together."""
 
 import asyncio
 import time
@@ -28,7 +28,7 @@ _BUSY_GATHER_SECONDS = 1.0
 _BUSY_RECORDS = 2000
 _MOST_RECORDS = 60_000
 _MOST_BYTES = 32 * 1024 * 1024
-_REFUSALS = (DataError, IntegrityError, ProgramLimitExceeded)
+_DATA_ERRORS = (DataError, IntegrityError, ProgramLimitExceeded)
 _RETRY_PAUSE = 1.0
 _COUNT_EVERY = 2.0
 _OVERDUE = Gauge("notify_overdue_timers", "Timers over five seconds late.", ["dbpool"])
@@ -39,6 +39,8 @@ class OffsetsMoved(Exception):
 
 
 class Projector:
+    """Copies the log, the outbox and consent changelogs, and rejections into one database."""
+
     def __init__(
         self,
         config: Config,
@@ -59,7 +61,7 @@ class Projector:
         self._offsets: Offsets = {}
         self._pruner = Pruner(config.retention.history)
         self._counted_at = 0.0
-        self.trouble: str | None = "starting"
+        self.error: str | None = "starting"
         self.lag = 0.0  # The age of the newest record written, while more are waiting.
 
     async def run(self) -> None:
@@ -71,10 +73,10 @@ class Projector:
             except OffsetsMoved:
                 log.info("projector.offsets_moved", dbpool=self._database.name)
             except (NotifyError, *KAFKA_ERRORS) as error:
-                trouble = error.cause if isinstance(error, NotifyError) else f"Kafka: {error!r}"
-                if trouble != self.trouble:
-                    log.error("projector.waiting", dbpool=self._database.name, cause=trouble)
-                self.trouble = trouble
+                cause = error.cause if isinstance(error, NotifyError) else f"Kafka: {error!r}"
+                if cause != self.error:
+                    log.error("projector.waiting", dbpool=self._database.name, cause=cause)
+                self.error = cause
                 await asyncio.sleep(_RETRY_PAUSE)
 
     async def project(self, connection: Connection) -> None:
@@ -120,9 +122,9 @@ class Projector:
             reached[last.topic, last.partition] = last.offset + 1
         try:
             await self._commit(connection, writer, by_topic, reached)
-        except _REFUSALS as refusal:
-            distrusted, writer.bulk.distrustful = writer.bulk.distrustful, True
-            if not distrusted:
+        except _DATA_ERRORS as refusal:
+            expected, writer.bulk.expect_conflicts = writer.bulk.expect_conflicts, True
+            if not expected:
                 await self.write(connection, writer, batch)
             elif halves := _halves(batch):
                 for half in halves:
@@ -133,7 +135,7 @@ class Projector:
                     "projector.record_refused", before=str(reached), error=type(refusal).__name__
                 )
                 await self._commit(connection, writer, {}, reached)
-            writer.bulk.distrustful = distrusted
+            writer.bulk.expect_conflicts = expected
         self._offsets |= reached
 
     async def _commit(
@@ -169,7 +171,7 @@ class Projector:
             cause = f"dbpools.{self._database.name}: the schema is not up to date."
             raise DatabaseUnavailable(f"{cause} Run `notify migrate`.", "")
         await stored_offsets(connection, self._deployment)
-        self.trouble, self.lag = None, 0.0
+        self.error, self.lag = None, 0.0
         await connection.execute("SELECT pg_advisory_lock(%s)", [PROJECTOR_LOCK])
         # A frozen projector must not keep the lock.
         await connection.execute(
@@ -184,8 +186,8 @@ class Projector:
             arrived = sum(map(len, fetched))
             count += arrived
             size += sum(len(records) * len(records[-1].value or b"") for records in fetched)
-            patience = _GATHER_SECONDS if count < _BUSY_RECORDS else _BUSY_GATHER_SECONDS
-            if time.monotonic() - started > patience or count > _MOST_RECORDS or size > _MOST_BYTES:
+            linger = _GATHER_SECONDS if count < _BUSY_RECORDS else _BUSY_GATHER_SECONDS
+            if time.monotonic() - started > linger or count > _MOST_RECORDS or size > _MOST_BYTES:
                 break
             # Unless we are behind, fewer and larger fetches cost the broker less.
             if arrived < _MOST_RECORDS // 10:

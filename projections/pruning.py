@@ -7,13 +7,13 @@ from projections.database import HISTORY_QUERIES, Connection
 
 _EVERY = timedelta(hours=1)
 _BATCH = 1000
-_TURN_SECONDS = 0.2
+_TIME_SLICE_SECONDS = 0.2
 _LISTS = ("prune_list_refusals", "prune_lists")
 _STEPS = ("prune_deliveries", "prune_audit", "prune_receipts", "prune_rejections", *_LISTS)
 
 
 class Pruner:
-    """The active projector gives it a turn between batches, so a long backlog delays neither."""
+    """Deletes old history in short time slices between the projector's batches."""
 
     def __init__(self, history: timedelta, batch: int = _BATCH) -> None:
         self._history, self._batch = history, batch
@@ -26,7 +26,7 @@ class Pruner:
             self._steps = list(_STEPS)
             self._due_at = started + min(_EVERY, self._history).total_seconds()
         terms = {"cutoff": datetime.now(UTC) - self._history, "batch": self._batch}
-        while self._steps and time.monotonic() < started + _TURN_SECONDS:
+        while self._steps and time.monotonic() < started + _TIME_SLICE_SECONDS:
             async with connection.transaction():
                 # A rebuild holds this while it compares the tables.
                 await connection.execute("LOCK projector_offset IN EXCLUSIVE MODE")

@@ -17,7 +17,7 @@ FROM unnest(%(tenants)s::text[], %(providers)s::text[], %(ids)s::text[])
 JOIN delivery USING (tenant, provider, provider_message_id);
 
 -- name: rejections_by_key
--- The latest requests with these keys that were turned away.
+-- The latest requests with these keys that were rejected.
 SELECT * FROM rejection
 WHERE idempotency_key = ANY(%(keys)s::text[]) AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
 ORDER BY rejected_at DESC LIMIT 20;
@@ -37,7 +37,7 @@ ORDER BY left(address, 200), address, reason, scope LIMIT %(limit)s;
 SELECT tenant, channel, provider, reason, paused_at FROM pause ORDER BY paused_at;
 
 -- name: take_deliveries
--- Rows that a batch goes on from. Deleting and copying in again is twice as quick as updating.
+-- The rows that a batch updates. Deleting and copying in again is twice as quick as an UPDATE.
 DELETE FROM delivery WHERE id = ANY(%(ids)s::text[])
 RETURNING snapshot, duplicates, updated_at, timeline;
 

@@ -27,7 +27,7 @@ REBUILD_LOCK = PROJECTOR_LOCK + 1
 _BATCH_RECORDS = 5_000  # Larger ones outgrow the processor's cache, and are slower.
 _BATCH_BYTES = 32 * 1024 * 1024
 _CLOCK_SKEW = timedelta(minutes=1)
-_PROJECTOR_PATIENCE = 2.0
+_PROJECTOR_TIMEOUT = 2.0
 Progress = Callable[[str, int, int], None]  # A stage, and how much of how much is done.
 
 
@@ -42,6 +42,8 @@ class Rebuilt(Record):
 
 
 class Rebuild:
+    """Projects Kafka into shadow tables, and then corrects the live rows that differ."""
+
     def __init__(
         self,
         config: Config,
@@ -96,13 +98,13 @@ class Rebuild:
             await shadow.keep_older_rows(live, horizon, await self._horizon(topics.rejected))
             for stage in ("Reading Kafka", "Catching up"):
                 await self._project(copy, writer, reader, await reader.ends(), stage)
-            was_behind = not await self._overtaken(live, copy)
-            # 2. Stop the live projector, and meet it. One transaction changes the live tables.
+            was_behind = not await self._await_projector(live, copy)
+            # 2. Block the live projector, read up to its offsets, and merge in one transaction.
             async with live.transaction():
                 await live.execute("LOCK projector_offset IN EXCLUSIVE MODE")
                 reached, ends = await stored_offsets(live, self._deployment), await reader.ends()
-                meeting = {place: min(end, reached.get(place, 0)) for place, end in ends.items()}
-                await self._project(copy, writer, reader, meeting, "Catching up")
+                stop_at = {place: min(end, reached.get(place, 0)) for place, end in ends.items()}
+                await self._project(copy, writer, reader, stop_at, "Catching up")
                 tables = await self._merge(live)
         return Rebuilt(
             dbpool=self._database.name,
@@ -155,10 +157,10 @@ class Rebuild:
             )
         self._progress(stage, total, total)
 
-    async def _overtaken(self, live: Connection, copy: Connection) -> bool:
+    async def _await_projector(self, live: Connection, copy: Connection) -> bool:
         """Let a running projector pass the shadow, so that its lag is not counted as damage."""
         ours = await stored_offsets(copy, self._deployment)
-        until = time.monotonic() + _PROJECTOR_PATIENCE
+        until = time.monotonic() + _PROJECTOR_TIMEOUT
         while True:
             theirs = await stored_offsets(live, self._deployment)
             passed = all(theirs.get(place, 0) >= offset for place, offset in ours.items())

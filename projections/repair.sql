@@ -57,7 +57,7 @@ WHERE status = ANY(%(statuses)s::text[]) AND finished_at <= %(until)s
 ORDER BY accepted_at;
 
 -- name: content_of_recipient
--- The notifications that still have content for a recipient, at any step of a cascade.
+-- The notifications that still have content for a recipient, at any step of a fallback chain.
 SELECT DISTINCT id FROM delivery
 WHERE (recipient_hash = %(hash)s OR cascade_recipients @> ARRAY[%(hash)s::text])
   AND outbox_id IS NOT NULL AND requested_at <= %(cutoff)s;
@@ -67,12 +67,12 @@ WHERE (recipient_hash = %(hash)s OR cascade_recipients @> ARRAY[%(hash)s::text])
 SELECT snapshot FROM delivery WHERE id = ANY(%(ids)s::text[]);
 
 -- name: rehearsal_rejections
--- Which records of one stretch of a request topic were turned away.
+-- Which records of one offset range of a request topic were rejected.
 SELECT "offset", code FROM rejection
 WHERE topic = %(topic)s AND partition = %(partition)s AND "offset" BETWEEN %(first)s AND %(last)s;
 
 -- name: rehearsal_suppressions
--- What these recipients have said no to.
+-- These recipients' suppressions and preferences.
 SELECT * FROM suppression WHERE recipient_hash = ANY(%(hashes)s::text[]);
 
 -- name: erasure_rules

@@ -7,7 +7,7 @@ from schemas.errors import NotifyError
 from schemas.vocabulary import Record
 
 _LOCK = 0x6E6F74696679  # "notify"
-_LEDGER = """CREATE TABLE IF NOT EXISTS schema_migration (
+_CREATE_VERSION_TABLE = """CREATE TABLE IF NOT EXISTS schema_migration (
     version integer PRIMARY KEY, name text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now()
 )"""
 
@@ -27,8 +27,8 @@ def migrations() -> list[Migration]:
 
 async def pending(connection: Connection) -> list[Migration]:
     known = migrations()
-    cursor = await connection.execute("SELECT to_regclass('schema_migration') AS ledger")
-    if not any(row["ledger"] for row in await cursor.fetchall()):
+    cursor = await connection.execute("SELECT to_regclass('schema_migration') AS version_table")
+    if not any(row["version_table"] for row in await cursor.fetchall()):
         return known
     cursor = await connection.execute("SELECT version FROM schema_migration")
     applied = {row["version"] for row in await cursor.fetchall()}
@@ -43,7 +43,7 @@ async def migrate_database(database: Database, *, apply: bool) -> list[Migration
         await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
         steps = await pending(connection)
         if apply and steps:
-            await connection.execute(_LEDGER)
+            await connection.execute(_CREATE_VERSION_TABLE)
             for step in steps:
                 await connection.execute(step.sql)
                 await connection.execute(

@@ -52,7 +52,10 @@ async def drop_shadow(live: Connection) -> None:
 async def keep_older_rows(
     live: Connection, log: datetime | None, rejected: datetime | None
 ) -> None:
-    """The log replaces those that it does cover, and carries on those whose start it has lost."""
+    """Copy in the live rows whose first events Kafka may have lost.
+
+    The replay replaces those that the log fully covers, and applies later events to the rest.
+    """
     statement = SQL(HISTORY_QUERIES["keep_older_than_kafka"]).format(shadow=SHADOW)
     await live.execute(statement, {"log": log, "rejected": rejected})
 

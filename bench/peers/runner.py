@@ -26,6 +26,8 @@ PYTHON = HERE.parent / ".venv/bin/python"
 
 @dataclass
 class Peer:
+    """One task queue that we compare with, and the commands that start its workers."""
+
     name: str
     backlog: int  # About five seconds' work.
     concurrency: dict  # For each of its two processes, by the provider's delay in ms.
@@ -84,6 +86,8 @@ async def prepared(lab, peer, delay_ms):
 
 
 class PeerRun:
+    """One run of a peer: it enqueues, starts the workers, and times and audits them."""
+
     def __init__(self, lab, peer, concurrency, cache):
         self._lab, self._peer, self._concurrency, self._cache = lab, peer, concurrency, cache
         self._postgres = f"{lab.endpoints.postgres.rpartition('/')[0]}/peer"

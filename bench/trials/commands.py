@@ -87,7 +87,7 @@ def _sent_while_timing():
 
 @asynccontextmanager
 async def _deployment(lab, size):
-    """The service, once it has a past, and what each `$name` of `surface` stands for."""
+    """The service, once it has a history, and what each `$name` of `surface` stands for."""
     folder = lab.folder()
     _write_files(folder)
 
@@ -99,7 +99,7 @@ async def _deployment(lab, size):
     acme = tenants(lab.ledger, 1, [sendgrid, meta], **settings)
     with patch.dict(os.environ, NOTIFY_JWT_PUBLIC_KEY=str(folder / "jwt.pub")):
         async with running_service(lab, acme) as service:
-            await _make_past(service, size)
+            await _make_history(service, size)
             yield service, await _names(service, folder, size)
 
 
@@ -117,7 +117,7 @@ def _write_files(folder):
     (folder / "jwt.pub").write_bytes(public)
 
 
-async def _make_past(service, size):
+async def _make_history(service, size):
     some = max(size // 100, _LEAST_OF_A_KIND)
     tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
     await service.suppress(size // 10)

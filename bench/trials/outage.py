@@ -39,7 +39,7 @@ async def run(lab):
             server.start()
         with redis.from_url(lab.endpoints.redis) as cache:
             cache.flushall()
-        # Only the head of each line is told a new reason for waiting, so not every row shows it.
+        # Only the head of each send queue records a new reason for waiting, so few rows show it.
         await eventually(lambda: service.count("waiting_for = 'daily_cap'"), 90, every=0.2)
         await asyncio.sleep(2)  # Time enough to go over the cap, if it were going to.
         times = (await lab.ledger.audit([], perhaps=keys)).values()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Right(StrEnum):
-    """What a route asks of its caller."""
+    """The permission that a route requires of its caller."""
 
     PUBLIC = "public"  # No credential: the route checks a signature, or reveals nothing.
     SEND = "send"

@@ -1,4 +1,4 @@
-"""Minting and verifying JWTs. The key decides the algorithm; a token has no say in it."""
+"""Minting and verifying JWTs. The key decides the algorithm, never the token's header."""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -23,7 +23,7 @@ _KEY_REMEDY = (
 
 
 class BadToken(Exception):
-    """The text holds nothing from the token."""
+    """A token that is refused. The message holds nothing from the token."""
 
 
 class _Claims(BaseModel):
@@ -35,6 +35,8 @@ class _Claims(BaseModel):
 
 
 class Verifier:
+    """Verifies JWTs against one public key."""
+
     def __init__(self, public_key: Path, settings: Jwt) -> None:
         self._key = _read_key(public_key, private=False)
         self._algorithm = _algorithm(self._key, public_key)

@@ -45,7 +45,8 @@ for command in (
     *(lists.send_list, templates.template),
     *(messages.send, messages.show, messages.tail),
     *(control.cancel, control.pause, control.resume, suppress.suppress),
-    *(repair.explain, repair.redrive, repair.erase, repair.rebuild, repair.rehearse),
+    *(repair.explain_command, repair.redrive_command, repair.rehearse_command),
+    *(repair.erase, repair.rebuild),
     *(log.verify, log.replay),
     schemas.schemas,
 ):

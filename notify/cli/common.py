@@ -80,12 +80,12 @@ def the_tenant(setup: "Setup", tenant: str | None) -> str:
 
 
 def the_id(setup: "Setup", notification_id: str | None, tenant: str | None, key: str | None) -> str:
-    from delivery.identity import notification_id as id_of
+    from delivery import identity
 
     if bool(notification_id) == bool(key):
         raise click.UsageError("Give a notification's id, or its --key.")
     if key:
-        return id_of(the_tenant(setup, tenant), key)
+        return identity.notification_id(the_tenant(setup, tenant), key)
     if not re.fullmatch(r"[0-9a-f]{32}", found := (notification_id or "").strip().lower()):
         raise click.UsageError("An id is 32 hex digits. For an idempotency key, use --key.")
     return found

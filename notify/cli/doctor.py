@@ -14,9 +14,9 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 @json_option
 def doctor(config: Path, as_json: bool) -> None:
     """Check topics, retention, permissions, clocks and providers. Exit 1 on an error."""
-    from notify.monitoring.doctor import examine
+    from notify.monitoring.doctor import run_checks
 
-    findings = run_async(examine(load_setup(config), config))
+    findings = run_async(run_checks(load_setup(config), config))
     if as_json:
         print_json(findings)
     else:

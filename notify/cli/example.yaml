@@ -8,7 +8,7 @@
 # Keep it secret, and keep it: a deployment refuses to start under another key.
 hash_key: "HASH_KEY"
 
-# A cache of the tables. It also holds calls' outcomes while Kafka is away.
+# A cache of the tables. It also holds calls' outcomes while Kafka is down.
 state_dir: ./state
 
 kafka:

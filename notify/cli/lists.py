@@ -88,8 +88,8 @@ def send_list(
     sealed = with_client(
         setup, lambda client: submit_list(client, operator(), key, message, _members(file, message))
     )
-    news = "sealed" if sealed.changed else "was already submitted"
-    click.echo(f"List {sealed.list_id} {news}: {sealed.members} members.", err=True)
+    result_text = "sealed" if sealed.changed else "was already submitted"
+    click.echo(f"List {sealed.list_id} {result_text}: {sealed.members} members.", err=True)
     progress, problems = run_async(watch_list(setup, name, sealed, wait=not no_wait))
     if results:
         run_async(export_results(setup, name, sealed.list_id, _members(file, message), results))

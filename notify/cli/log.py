@@ -34,10 +34,10 @@ def verify(config: Path, as_json: bool) -> None:
     It only reads, and the service may be running. It exits 1 on any discrepancy.
     """
     from configuration.file import load_config
-    from notify.verify.run import verify as balance
+    from notify.verify.run import verify_deployment
 
     with _progress() as progress:
-        report = run_async(balance(load_config(config), progress))
+        report = run_async(verify_deployment(load_config(config), progress))
     if as_json:
         print_json(report.as_json())
     else:
@@ -108,7 +108,7 @@ def replay(config: Path, as_of: datetime | None, stdin: bool, as_json: bool, **g
             run_async(_read_kafka(config, selection, show))
         for state in replayed.states() if as_of else ():
             print_json(state) if as_json else click.echo(plain(_state(state)))
-    _account_for(replayed, selection, stdin)
+    _report_gaps(replayed, selection, stdin)
 
 
 def _selection(given: dict[str, Any], as_of: datetime | None) -> "Selection":
@@ -175,7 +175,7 @@ def _state(state: "Notification") -> str:
     return " ".join(words)
 
 
-def _account_for(replayed: "Replay", selection: "Selection", stdin: bool) -> None:
+def _report_gaps(replayed: "Replay", selection: "Selection", stdin: bool) -> None:
     if stdin and not replayed.read:
         raise NotifyError(
             "Standard input held no event of the log.",

@@ -1,4 +1,4 @@
-"""Finding out what happened, and putting it right."""
+"""The repair commands: `explain`, `redrive`, `erase`, `rebuild` and `rehearse`."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 _FAILURES = ("dead", "undelivered", "unknown_timeout", "suppressed", "expired", "cancelled")
 
 
-def _say(lines: Iterable[str], *, err: bool = False) -> None:
+def _print_lines(lines: Iterable[str], *, err: bool = False) -> None:
     for line in lines:
         click.echo(common.plain(line), err=err)
 
 
-@click.command()
+@click.command("explain")
 @config_option
 @click.argument("anything", required=False)
 @click.option("--tenant", help="Search only this tenant's.")
@@ -33,13 +33,15 @@ def _say(lines: Iterable[str], *, err: bool = False) -> None:
 @click.option("--provider-message-id", help="Search only providers' ids.")
 @click.option("--limit", type=click.IntRange(1, 1000), default=5, show_default=True)
 @json_option
-def explain(config: Path, tenant: str | None, limit: int, as_json: bool, **named: Any) -> None:
+def explain_command(
+    config: Path, tenant: str | None, limit: int, as_json: bool, **named: Any
+) -> None:
     """Tell what happened to a notification, why, and what comes next.
 
     ANYTHING is its id, its idempotency key, its recipient, or the provider's message id.
     """
     from notify.repair import reports
-    from notify.repair.explain import explain as tell
+    from notify.repair.explain import explain
     from projections.database import Databases
 
     given: list[tuple[Any, str]] = [(by, text) for by, text in named.items() if text]
@@ -47,8 +49,10 @@ def explain(config: Path, tenant: str | None, limit: int, as_json: bool, **named
         raise click.UsageError("Give one id, idempotency key, recipient or provider message id.")
     [(by, text)], setup = given, load_setup(config)
     by, databases = None if by == "anything" else by, Databases(setup.config)
-    found = common.run_async(tell(setup.policy, databases, text, tenant=tenant, by=by, limit=limit))
-    common.print_json(found) if as_json else _say(reports.explanation(found))
+    found = common.run_async(
+        explain(setup.policy, databases, text, tenant=tenant, by=by, limit=limit)
+    )
+    common.print_json(found) if as_json else _print_lines(reports.explanation(found))
     if not found.stories and not found.rejections:
         raise NotifyError(
             "No notification or rejected request matches.",
@@ -57,7 +61,7 @@ def explain(config: Path, tenant: str | None, limit: int, as_json: bool, **named
         )
 
 
-@click.command()
+@click.command("redrive")
 @config_option
 @click.argument("ids", nargs=-1)
 @click.option("--key", "keys", multiple=True, help="The one with this idempotency key.")
@@ -73,7 +77,9 @@ def explain(config: Path, tenant: str | None, limit: int, as_json: bool, **named
 @click.option("--dry-run", is_flag=True, help="Only count.")
 @yes_option
 @json_option
-def redrive(config: Path, rate: str, dry_run: bool, yes: bool, as_json: bool, **given: Any) -> None:
+def redrive_command(
+    config: Path, rate: str, dry_run: bool, yes: bool, as_json: bool, **given: Any
+) -> None:
     """Send failed notifications again, by id or by filter. It counts, then asks.
 
     With no --status or --error, a filter takes dead, undelivered and unknown_timeout.
@@ -83,8 +89,7 @@ def redrive(config: Path, rate: str, dry_run: bool, yes: bool, as_json: bool, **
 
     from notify.cli.repair_options import per_second
     from notify.repair import reports
-    from notify.repair.redrive import RedriveFilter, plan_redrive
-    from notify.repair.redrive import redrive as carry_out
+    from notify.repair.redrive import RedriveFilter, plan_redrive, redrive
     from projections.database import Databases
 
     setup, pace = load_setup(config), per_second(rate)
@@ -93,19 +98,19 @@ def redrive(config: Path, rate: str, dry_run: bool, yes: bool, as_json: bool, **
     plan = common.run_async(plan_redrive(Databases(setup.config), wanted))
     report = plan.as_json() | {"redriven": 0}
     if not as_json or not (yes or dry_run):
-        _say(reports.redrive_plan(plan), err=as_json)
+        _print_lines(reports.redrive_plan(plan), err=as_json)
     if plan.runs and not dry_run:
         if not yes:
             click.confirm(f"Send {len(plan.runs):,} again, at {rate}?", abort=True, err=True)
         show = progress_lines()
         result = common.with_client(
             setup,
-            lambda client: carry_out(
+            lambda client: redrive(
                 client, plan, common.operator(), rate=pace, progress=lambda *n: show("Queued", *n)
             ),
         )
         report |= msgspec.to_builtins(result)
-        _say(() if as_json else reports.redriven(result))
+        _print_lines(() if as_json else reports.redriven(result))
     if as_json:
         common.print_json(report)
     if wanted.ids and report["refused"]:
@@ -183,21 +188,23 @@ def rebuild(config: Path, dbpool: str | None, as_json: bool) -> None:
         if dbpool in (None, database.name):
             job = Rebuild(settings, deployment.id, database, progress_lines())
             results.append(common.run_async(job.run()))
-            _say(() if as_json else reports.rebuilt(results[-1]))
+            _print_lines(() if as_json else reports.rebuilt(results[-1]))
     if as_json:
         common.print_json(results)
 
 
-@click.command()
+@click.command("rehearse")
 @config_option
 @click.argument("new", type=click.Path(path_type=Path))
 @click.option("--since", default="1d", show_default=True, callback=moment, help="A time, or age.")
 @click.option("--tenant", help="Only this tenant's requests.")
 @json_option
-def rehearse(config: Path, new: Path, since: datetime, tenant: str | None, as_json: bool) -> None:
+def rehearse_command(
+    config: Path, new: Path, since: datetime, tenant: str | None, as_json: bool
+) -> None:
     """Show how past requests would fare under the configuration NEW. It sends nothing."""
     from notify.repair import reports
-    from notify.repair.rehearse import rehearse as compare
+    from notify.repair.rehearse import rehearse
     from projections.database import Databases
     from streams.admin import check_topics
 
@@ -210,8 +217,8 @@ def rehearse(config: Path, new: Path, since: datetime, tenant: str | None, as_js
         raise click.UsageError("--tenant is in neither configuration.")
     common.run_async(check_topics(current.config))
     databases = Databases(current.config)
-    job = compare(
+    job = rehearse(
         current, changed, databases, since, tenant=tenant, progress=lambda n: show("Read", n, 0)
     )
     report = common.run_async(job)
-    common.print_json(report) if as_json else _say(reports.rehearsal(report))
+    common.print_json(report) if as_json else _print_lines(reports.rehearsal(report))

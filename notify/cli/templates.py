@@ -90,10 +90,12 @@ def preview(
     offered = sorted({kind for named, kind, _ in templates.variants if named == name})
     previews: dict[str, dict[str, Any]] = {}
     for kind in [Channel(channel)] if channel else offered or [Channel.EMAIL]:
-        words = templates.render(name, kind, locale, variables)
-        parts = words._asdict() | {"body": words.body or (words.html and text_of_html(words.html))}
+        rendered = templates.render(name, kind, locale, variables)
+        parts = rendered._asdict() | {
+            "body": rendered.body or (rendered.html and text_of_html(rendered.html))
+        }
         if kind is Channel.SMS:
-            parts |= sms_segments(words.body or "")._asdict()
+            parts |= sms_segments(rendered.body or "")._asdict()
         previews[kind] = {part: value for part, value in parts.items() if value is not None}
     if as_json:
         print_json(previews)

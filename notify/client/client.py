@@ -1,4 +1,4 @@
-"""Writing to the service through Kafka, and hearing the result in the log."""
+"""Writing to the service through Kafka, and reading the result from the log."""
 
 import asyncio
 import time
@@ -33,6 +33,8 @@ def operator_fields(actor: str) -> dict[str, Any]:
 
 
 class Client:
+    """Publishes requests, callbacks and operator commands to Kafka, and awaits their results."""
+
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.publisher = Publisher(setup.config.kafka)
@@ -88,11 +90,11 @@ class Client:
         except TimeoutError:
             raise self._kafka_is_down() from None
 
-    async def order(self, command: Command, result: type[ResultT]) -> ResultT:
+    async def execute(self, command: Command, result: type[ResultT]) -> ResultT:
         assert isinstance(command, OperatorCommand)
-        return (await self.order_all(command.command_id, [command], result))[0]
+        return (await self.execute_all(command.command_id, [command], result))[0]
 
-    async def order_all(
+    async def execute_all(
         self, command_id: str, commands: Iterable[Command], result: type[ResultT], topic: str = ""
     ) -> list[ResultT]:
         """Commands that share an id. It returns once every one of them has committed."""

@@ -33,13 +33,13 @@ _REFUSALS = {
     "incomplete": "some of the list was lost on its way; submit it again",
 }
 # Any address will do: the message is checked before its members are read.
-_STAND_INS = {
+_PLACEHOLDER_ADDRESSES = {
     Channel.EMAIL: "member@example.com",
     Channel.SMS: "+12025550100",
     Channel.WHATSAPP: "+12025550100",
     Channel.WEBHOOK: "https://example.com/",
 }
-_ABOUT_THE_MEMBER = ("missing_variable", "render_failed", "no_route")
+_PER_MEMBER_CODES = ("missing_variable", "render_failed", "no_route")
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -87,10 +87,12 @@ def check_message(key: str, message: dict[str, Any], policy: Policy) -> Expansio
         raise BadInput("too_large", "the message leaves no room for its members' data")
     expansion = Expansion("check", key, message, datetime.now(UTC))
     try:
-        expansion.member(Member(0, {"to": _STAND_INS.get(request.channel, "token")}), policy)
+        expansion.member(
+            Member(0, {"to": _PLACEHOLDER_ADDRESSES.get(request.channel, "token")}), policy
+        )
     except BadInput as bad:
         routed = (request.tenant, request.channel) in policy.routes
-        if bad.code not in _ABOUT_THE_MEMBER or not routed:
+        if bad.code not in _PER_MEMBER_CODES or not routed:
             raise
     return expansion
 
@@ -122,11 +124,11 @@ async def submit_list(
     client: Client, actor: str, key: str, message: dict[str, Any], members: Iterable[Member]
 ) -> ListSealed:
     """If this fails or is cut short, nothing is sent. Submitting the same list again is safe."""
-    setup, order = client.setup, operator_fields(actor)
+    setup, envelope = client.setup, operator_fields(actor)
     check_message(key, message, setup.policy)
     tenant, list_id, topic = (
         message["tenant"],
-        order["command_id"],
+        envelope["command_id"],
         setup.topics.lanes[Priority.BULK],
     )
     content, chunks, count = sha256(_encode(message)), 0, 0
@@ -140,7 +142,7 @@ async def submit_list(
     if not count:
         raise BadInput("empty_list", "the list has no members")
     seal = SealList(
-        **order,
+        **envelope,
         tenant=tenant,
         key=key,
         list_id=list_id,
@@ -149,7 +151,7 @@ async def submit_list(
         content_hash=setup.policy.hasher.digest(content.digest()),
         message=message,
     )
-    [sealed] = await client.order_all(list_id, [seal], ListSealed, topic=topic)
+    [sealed] = await client.execute_all(list_id, [seal], ListSealed, topic=topic)
     if sealed.refusal:
         raise BadInput(sealed.refusal, _REFUSALS[sealed.refusal], "key")
     return sealed
@@ -163,7 +165,7 @@ def _at_most(members: Iterable[Member]) -> Iterator[Member]:
 
 
 def _chunks(members: Iterable[Member], content: Any) -> Iterator[list[Member]]:
-    """Line numbers are left out of the hash: the same members saved another way are the same."""
+    """Line numbers are left out of the hash, so that reformatting a file does not change it."""
     chunk: list[Member] = []
     size = 0
     for member in members:

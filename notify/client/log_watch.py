@@ -1,4 +1,4 @@
-"""Following the log for chosen keys. One reader serves all who wait, and only while any do."""
+"""Following the log for chosen keys."""
 
 import asyncio
 import time
@@ -15,11 +15,13 @@ _START_TIMEOUT = 5
 
 
 class LogWatch:
+    """Passes log events to those who await their key. One reader serves all, while any wait."""
+
     def __init__(self, kafka: Kafka, topic: str) -> None:
         self._kafka, self._topic = kafka, topic
         self._queues: dict[bytes, list[asyncio.Queue[LogEvent]]] = {}
         self._task: asyncio.Task[None] | None = None
-        self._placed = asyncio.Event()
+        self._positioned = asyncio.Event()
         self._wanted_at = 0.0
 
     @asynccontextmanager
@@ -30,10 +32,10 @@ class LogWatch:
         queues.append(queue)
         try:
             if self._task is None:
-                self._placed.clear()
+                self._positioned.clear()
                 self._task = asyncio.create_task(self._follow())
             with explained(self._kafka):
-                await asyncio.wait_for(self._placed.wait(), _START_TIMEOUT)
+                await asyncio.wait_for(self._positioned.wait(), _START_TIMEOUT)
             yield queue
         finally:
             self._wanted_at = time.monotonic()
@@ -55,9 +57,9 @@ class LogWatch:
                     if not reached:
                         reached = await reader.ends()
                         reader.seek(reached)
-                        self._placed.set()
+                        self._positioned.set()
                     while self._wanted():
-                        await self._hand_out(reader, reached)
+                        await self._dispatch(reader, reached)
                     return
             except KAFKA_ERRORS:
                 await asyncio.sleep(0.2)
@@ -68,7 +70,7 @@ class LogWatch:
             self._task = None
         return wanted
 
-    async def _hand_out(self, reader: Reader, reached: Offsets) -> None:
+    async def _dispatch(self, reader: Reader, reached: Offsets) -> None:
         for records in await reader.poll(1):
             reached[self._topic, records[-1].partition] = records[-1].offset + 1
             for record in records:

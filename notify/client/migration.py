@@ -25,6 +25,8 @@ class DatabasePlan(Record):
 
 
 class MigrationPlan(Record):
+    """The pending changes to topics and databases."""
+
     topics: list[TopicChange]
     databases: list[DatabasePlan]
 
@@ -34,7 +36,7 @@ class MigrationPlan(Record):
 
     @property
     def id(self) -> str:
-        """It follows from what is pending, so no plan is stored and any server can apply one."""
+        """A hash of what is pending, so no plan is stored and any server can apply one."""
         return sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:32]
 
     @property

@@ -42,7 +42,10 @@ class CancelFilter(Record):
 
 
 class Operations:
-    """Each returns once its change has committed. Each raises `BadInput` for a wrong name."""
+    """Runs operator commands on behalf of one actor.
+
+    Each method returns once its change has committed, and raises `BadInput` for an unknown name.
+    """
 
     def __init__(self, client: Client, actor: str) -> None:
         self._client, self._actor = client, actor
@@ -58,14 +61,14 @@ class Operations:
         return HashedAddress(tenant, address, self._policy.hasher.of(tenant, address))
 
     async def suppress(self, entries: Iterable[SuppressionRequest]) -> list[log.SuppressionAdded]:
-        order = operator_fields(self._actor)
+        envelope = operator_fields(self._actor)
         expiries: dict[_Subject, datetime | None] = {}
         for recipient, reason, scope, expires_at, category in entries:
             key = recipient, reason, scope, category
             expiries[key] = later_expiry(expiries.get(key, expires_at), expires_at)
         commands = (
             Suppress(
-                **order,
+                **envelope,
                 tenant=recipient.tenant,
                 recipient=recipient.hash,
                 address=recipient.address,
@@ -76,7 +79,9 @@ class Operations:
             )
             for (recipient, reason, scope, category), expires_at in expiries.items()
         )
-        return await self._client.order_all(order["command_id"], commands, log.SuppressionAdded)
+        return await self._client.execute_all(
+            envelope["command_id"], commands, log.SuppressionAdded
+        )
 
     async def unsuppress(
         self, recipient: HashedAddress, reason: SuppressionReason | None, scope: Channel | None
@@ -89,17 +94,17 @@ class Operations:
             reason=reason,
             scope=scope,
         )
-        return await self._client.order(command, log.SuppressionLifted)
+        return await self._client.execute(command, log.SuppressionLifted)
 
     async def set_preference(
         self, recipient: HashedAddress, category: str, channel: Channel | None, subscribed: bool
     ) -> None:
         """With no channel, it is for all of them."""
         # One entry for each channel, so that any of them can be lifted alone.
-        order, kind = operator_fields(self._actor), Unsuppress if subscribed else Suppress
+        envelope, kind = operator_fields(self._actor), Unsuppress if subscribed else Suppress
         commands = [
             kind(
-                **order,
+                **envelope,
                 tenant=recipient.tenant,
                 recipient=recipient.hash,
                 address=recipient.address,
@@ -109,7 +114,7 @@ class Operations:
             )
             for scope in ([channel] if channel else channels_of(recipient.address))
         ]
-        await self._client.order_all(order["command_id"], commands, log.CommandResult)
+        await self._client.execute_all(envelope["command_id"], commands, log.CommandResult)
 
     async def pause(self, switch: Switch, reason: str | None) -> log.Paused:
         # A misspelt name would pause nothing, and say that it had.
@@ -121,32 +126,32 @@ class Operations:
         command = SetSwitch(
             **operator_fields(self._actor), switch=switch, paused=True, reason=reason
         )
-        return await self._client.order(command, log.Paused)
+        return await self._client.execute(command, log.Paused)
 
     async def resume(self, switch: Switch) -> log.Resumed:
         command = SetSwitch(**operator_fields(self._actor), switch=switch, paused=False)
-        return await self._client.order(command, log.Resumed)
+        return await self._client.execute(command, log.Resumed)
 
     async def cancel(self, notification_id: str, tenant: str | None) -> log.CancelAnswered:
         command = Cancel(
             **operator_fields(self._actor), notification_id=notification_id, tenant=tenant
         )
-        return await self._client.order(command, log.CancelAnswered)
+        return await self._client.execute(command, log.CancelAnswered)
 
     async def cancel_matching(self, wanted: CancelFilter) -> dict[str, object]:
-        config, order = self._policy.config, operator_fields(self._actor)
+        config, envelope = self._policy.config, operator_fields(self._actor)
         rule = CancelRule(
-            id=order["command_id"],
+            id=envelope["command_id"],
             tenant=wanted.tenant,
-            cutoff=order["at"],
-            keep_until=order["at"] + config.retention.idempotency,
+            cutoff=envelope["at"],
+            keep_until=envelope["at"] + config.retention.idempotency,
             channel=wanted.channel,
             category=wanted.category,
             priority=wanted.priority,
             recipient=wanted.to and self.recipient(wanted.tenant, wanted.channel, wanted.to).hash,
             key_prefix=wanted.key_prefix,
         )
-        results = await enforce(self._client, order, rule)
+        results = await enforce(self._client, envelope, rule)
         return {
             "command_id": rule.id,
             "cancelled": sum(result.cancelled for result in results),
@@ -163,9 +168,14 @@ def require_configured(kind: str, name: str, known: Collection[str]) -> None:
         raise BadInput(f"unknown_{kind}", cause, kind)
 
 
-async def enforce(client: Client, order: dict[str, Any], rule: CancelRule) -> list[log.CancelSwept]:
-    """A partition answers only once it knows the rule, and has logged all from before."""
-    await client.order(AddCancelRule(**order, rule=rule), log.CancelRuleAdded)
+async def enforce(
+    client: Client, envelope: dict[str, Any], rule: CancelRule
+) -> list[log.CancelSwept]:
+    """Add a cancel rule, and apply it to every partition.
+
+    A partition answers only once it has the rule, and has logged everything that came before it.
+    """
+    await client.execute(AddCancelRule(**envelope, rule=rule), log.CancelRuleAdded)
     partitions = range(client.setup.config.kafka.partitions)
-    sweeps = [Sweep(**order, rule=rule, partition=n) for n in partitions]
-    return await client.order_all(rule.id, sweeps, log.CancelSwept)
+    sweeps = [Sweep(**envelope, rule=rule, partition=n) for n in partitions]
+    return await client.execute_all(rule.id, sweeps, log.CancelSwept)

@@ -36,11 +36,11 @@ async def send_request(client: Client, request: bytes, wait: float | None) -> Se
     if not wait:
         await client.confirm(client.submit(request, checked))
         return result
-    async with client.log.following(checked.notification_id) as news:
+    async with client.log.following(checked.notification_id) as log_events:
         await client.confirm(client.submit(request, checked))
         with suppress(TimeoutError):
             async with asyncio.timeout(wait):
-                while not _note_outcome(result, await news.get()):
+                while not _note_outcome(result, await log_events.get()):
                     pass
     return result
 

@@ -20,28 +20,27 @@ _PATH = "/v2/webhooks/{tenant}/{provider}"
 _encode = msgspec.json.Encoder().encode
 
 
-# The limit is applied after the signature, so that a stranger cannot spend it.
+# The limit is applied after the signature, so that an unauthenticated caller cannot use it up.
 @routes.add("GET", _PATH, Right.PUBLIC, None, answers={200: {"*/*": None}})
 @routes.add("POST", _PATH, Right.PUBLIC, None, answers={200: {"*/*": None}})
-async def receive_callback(call: ApiRequest) -> web.Response:
+async def receive_callback(request: ApiRequest) -> web.Response:
     """A provider's callback, authenticated by the provider's signature."""
-    request, client = call.request, call.api.client
-    tenant, name = request.match_info["tenant"], request.match_info["provider"]
-    provider = call.setup.providers.get((tenant, name))
+    http, client = request.http, request.api.client
+    tenant, name = http.match_info["tenant"], http.match_info["provider"]
+    provider = request.setup.providers.get((tenant, name))
     if provider is None:
         raise HttpProblem(404, "not_found", "There is no such tenant and provider.")
-    body = await read_body(request, MAX_CALLBACK_BYTES)
+    body = await read_body(http, MAX_CALLBACK_BYTES)
     try:
         callback = Callback(
             tenant=tenant,
             provider=name,
             # Providers sign the URL that they called, which a proxy may have rewritten.
-            url=(call.setup.config.domain or f"{request.scheme}://{request.host}")
-            + request.raw_path,
-            headers={key.lower(): value for key, value in request.headers.items()},
+            url=(request.setup.config.domain or f"{http.scheme}://{http.host}") + http.raw_path,
+            headers={key.lower(): value for key, value in http.headers.items()},
             body=body.decode(),
             received_at=datetime.now(UTC),
-            method=request.method,
+            method=http.method,
         )
         if (reply := await provider.handshake(callback)) is not None:
             # The reply can echo the caller's text, which a browser must not take for a page.
@@ -55,7 +54,7 @@ async def receive_callback(call: ApiRequest) -> web.Response:
     except (LookUpFailed, NotYet):
         detail = "The provider could not be asked for what verifies this. Try again."
         raise HttpProblem(503, "unavailable", detail, {"Retry-After": "5"}) from None
-    await call.api.limits.require(RateClass.WEBHOOK, tenant)
+    await request.api.limits.require(RateClass.WEBHOOK, tenant)
     client.require_kafka()
     await client.confirm(client.submit_callback(record))
     text, content_type = provider.acknowledgement

@@ -20,7 +20,7 @@ def bearer_token(header: str | None) -> str:
 
 
 class Credentials:
-    """Of one configuration. A reload makes another, so a withdrawn key is not remembered."""
+    """Identifies callers by API key or JWT. A reload replaces it, dropping removed keys."""
 
     def __init__(self, setup: Setup, jwt_public_key: str | None) -> None:
         # Keys are looked up by a keyed hash, so the time that takes says nothing about them.

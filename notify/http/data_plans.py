@@ -48,20 +48,22 @@ class DataPlan(BaseModel):
 
 
 @routes.add("POST", "/v2/admin/data/plans", Right.ADMINISTER, RateClass.ADMIN, status=201)
-async def make_plan(call: ApiRequest) -> DataPlan:
+async def make_plan(request: ApiRequest) -> DataPlan:
     """Show the pending SQL of each database, and the pending changes to topics."""
     with _explained():
-        plan = await migrate_all(call.setup.config, apply=False)
-    await call.api.client.audit(PlanMade, call.principal.actor, plan=plan.id, steps=plan.steps)
+        plan = await migrate_all(request.setup.config, apply=False)
+    await request.api.client.audit(
+        PlanMade, request.principal.actor, plan=plan.id, steps=plan.steps
+    )
     return _shown(plan, applied=False)
 
 
 @routes.add("POST", "/v2/admin/data/plans/{id}/apply", Right.ADMINISTER, RateClass.ADMIN)
-async def apply(call: ApiRequest, path: PlanPath) -> DataPlan:
+async def apply(request: ApiRequest, path: PlanPath) -> DataPlan:
     """Apply a plan, if it is still exactly what is pending."""
     try:
         with _explained():
-            plan = await apply_plan(call.api.client, path.id, call.principal.actor)
+            plan = await apply_plan(request.api.client, path.id, request.principal.actor)
     except StalePlan:
         detail = "This is not what is pending now: it may have been applied. Make a new plan."
         raise HttpProblem(409, "stale_plan", detail) from None

@@ -26,22 +26,24 @@ routes = Routes()
 
 
 @routes.add("GET", "/v2/deliveries", Right.VIEW, RateClass.READ)
-async def list_deliveries(call: ApiRequest, query: DeliveryQuery) -> DeliveryPage:
+async def list_deliveries(request: ApiRequest, query: DeliveryQuery) -> DeliveryPage:
     """Find deliveries, newest first."""
-    recipient = query.to and call.operations.recipient(call.tenant, query.channel, query.to).hash
+    recipient = (
+        query.to and request.operations.recipient(request.tenant, query.channel, query.to).hash
+    )
     after = read_cursor(query.cursor, Position)
-    rows = await search_deliveries(call.database, call.tenant, query, recipient, after)
+    rows = await search_deliveries(request.database, request.tenant, query, recipient, after)
     return DeliveryPage.model_validate(page_of(rows, query.limit, Position._fields))
 
 
 @routes.add("GET", "/v2/deliveries/{id}", Right.VIEW, RateClass.READ)
-async def get_delivery(call: ApiRequest, path: NotificationPath) -> DeliveryDetail:
+async def get_delivery(request: ApiRequest, path: NotificationPath) -> DeliveryDetail:
     """One delivery, with its timeline and its content."""
-    history = await delivery_history(call.database, path.id)
-    if not history or history[0]["tenant"] != call.tenant:
+    history = await delivery_history(request.database, path.id)
+    if not history or history[0]["tenant"] != request.tenant:
         raise HttpProblem(404, "not_found", "There is no such delivery. A new one takes a moment.")
     delivery = DeliveryDetail.model_validate(history[0])
-    if call.setup.policy.category(call.tenant, delivery.category).sensitive:
+    if request.setup.policy.category(request.tenant, delivery.category).sensitive:
         delivery.content = None  # Or whoever may view could read a login code on its way.
     return delivery
 
@@ -53,9 +55,9 @@ async def get_delivery(call: ApiRequest, path: NotificationPath) -> DeliveryDeta
     RateClass.WRITE,
     answers={200: {JSON: Cancelled}, 202: {JSON: Cancelled}},
 )
-async def cancel(call: ApiRequest, path: NotificationPath) -> web.Response:
+async def cancel(request: ApiRequest, path: NotificationPath) -> web.Response:
     """Cancel a notification that is unsent (200), or whose request has not arrived (202)."""
-    answer = await call.operations.cancel(path.id, call.tenant)
+    answer = await request.operations.cancel(path.id, request.tenant)
     if answer.status is None:
         return model_response(Cancelled(notification_id=path.id, outcome="awaiting_request"), 202)
     if not answer.cancelled:
@@ -64,10 +66,10 @@ async def cancel(call: ApiRequest, path: NotificationPath) -> web.Response:
 
 
 @routes.add("POST", "/v2/notify/cancel", Right.MANAGE, RateClass.WRITE)
-async def cancel_matching(call: ApiRequest, body: CancelQuery) -> CancelCount:
+async def cancel_matching(request: ApiRequest, body: CancelQuery) -> CancelCount:
     """Cancel everything unsent that matches, and was requested before now."""
     filters = body.model_dump(exclude={"tenant", "all"}, exclude_none=True)
     if not filters and not body.all:
         raise BadInput("missing_field", "must be true where no filter is given", "all")
-    counts = await call.operations.cancel_matching(CancelFilter(call.tenant, **filters))
+    counts = await request.operations.cancel_matching(CancelFilter(request.tenant, **filters))
     return CancelCount.model_validate(counts)

@@ -89,35 +89,35 @@ class CancelledList(BaseModel):
     reads={JSON: NewList, CSV: None},
     headers={"Idempotency-Key": "In place of `idempotency_key`."},
 )
-async def send_list(call: ApiRequest, query: ListOptions) -> SubmittedList:
+async def send_list(request: ApiRequest, query: ListOptions) -> SubmittedList:
     """Send one message to many members. It answers once the list is sealed."""
-    body = await read_body(call.request, MAX_LIST_BYTES)
+    body = await read_body(request.http, MAX_LIST_BYTES)
     message = query.model_dump(mode="json", exclude_none=True, exclude={"dry_run"})
     members: Iterator[Member]
-    if call.request.content_type == CSV:
+    if request.http.content_type == CSV:
         rows = read_rows(BytesIO(body), query.channel)
         members = (member_of_row(row, query.template is not None) for row in rows)
     else:
         fields, members = _read_json(body)
         message |= fields
-    call.name_tenant(message.get("tenant"))
-    message["tenant"] = call.tenant
-    key = message.pop("idempotency_key", None) or call.request.headers.get("Idempotency-Key")
+    request.name_tenant(message.get("tenant"))
+    message["tenant"] = request.tenant
+    key = message.pop("idempotency_key", None) or request.http.headers.get("Idempotency-Key")
     if key is None:
         raise BadInput("missing_field", "is required", "idempotency_key")
     if query.dry_run:
-        report = await asyncio.to_thread(dry_run, key, message, members, call.setup.policy)
+        report = await asyncio.to_thread(dry_run, key, message, members, request.setup.policy)
         return SubmittedList(id=None, total=report.total, dry_run=report)
-    sealed = await submit_list(call.api.client, call.principal.actor, key, message, members)
+    sealed = await submit_list(request.api.client, request.principal.actor, key, message, members)
     return SubmittedList(id=sealed.list_id, total=sealed.members, duplicate=not sealed.changed)
 
 
 @routes.add("GET", "/v2/notify/list/{id}", Right.VIEW, RateClass.READ)
-async def show_list(call: ApiRequest, path: ListPath, query: ListQuery) -> ListReport:
+async def show_list(request: ApiRequest, path: ListPath, query: ListQuery) -> ListReport:
     """How many members are dispatched, failed and pending, and a page of their results."""
-    progress = await _progress(call, path)
+    progress = await _progress(request, path)
     members = await member_results(
-        call.database, path.id, after=query.cursor, limit=query.limit + 1, failed=query.failed
+        request.database, path.id, after=query.cursor, limit=query.limit + 1, failed=query.failed
     )
     page = members[: query.limit]
     return ListReport(
@@ -126,15 +126,17 @@ async def show_list(call: ApiRequest, path: ListPath, query: ListQuery) -> ListR
 
 
 @routes.add("POST", "/v2/notify/list/{id}/cancel", Right.MANAGE, RateClass.WRITE)
-async def cancel_list(call: ApiRequest, path: ListPath) -> CancelledList:
+async def cancel_list(request: ApiRequest, path: ListPath) -> CancelledList:
     """Cancel every member that is unsent, or not yet reached."""
-    prefix = key_prefix(call.tenant, (await _progress(call, path)).key)
-    result = await call.operations.cancel_matching(CancelFilter(call.tenant, key_prefix=prefix))
+    prefix = key_prefix(request.tenant, (await _progress(request, path)).key)
+    result = await request.operations.cancel_matching(
+        CancelFilter(request.tenant, key_prefix=prefix)
+    )
     return CancelledList.model_validate(result)
 
 
-async def _progress(call: ApiRequest, path: ListPath) -> ListProgress:
-    progress = await list_progress(call.database, call.tenant, path.id)
+async def _progress(request: ApiRequest, path: ListPath) -> ListProgress:
+    progress = await list_progress(request.database, request.tenant, path.id)
     if progress is None:
         raise HttpProblem(
             404, "not_found", "There is no such list, or it was sealed only a moment ago."

@@ -1,4 +1,4 @@
-"""What stands between a request and its handler: access, the rate limit, and validation."""
+"""The middleware before every handler: authentication, the rate limit, and validation."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -25,54 +25,54 @@ _CODES = {
 }
 
 
-def guarded(route: Route, api: Api) -> Handler:
+def with_middleware(route: Route, api: Api) -> Handler:
     status = next(iter(route.answers))
 
-    async def handle(request: web.Request) -> web.StreamResponse:
-        call = _admit(route, api, request)
+    async def handle(http: web.Request) -> web.StreamResponse:
+        request = _authorize(route, api, http)
         if route.rate_class:
-            await api.limits.require(route.rate_class, call.limited_as)
-        answer = await route.handler(call, **await _arguments(route, call))
+            await api.limits.require(route.rate_class, request.limited_as)
+        answer = await route.handler(request, **await _arguments(route, request))
         return model_response(answer, status) if isinstance(answer, BaseModel) else answer
 
     return handle
 
 
-def _admit(route: Route, api: Api, request: web.Request) -> ApiRequest:
+def _authorize(route: Route, api: Api, http: web.Request) -> ApiRequest:
     if route.right is Right.PUBLIC:
-        return ApiRequest(api, request, NOBODY)
-    principal = api.credentials.identify(request.headers.get("Authorization"))
+        return ApiRequest(api, http, NOBODY)
+    principal = api.credentials.identify(http.headers.get("Authorization"))
     if route.right not in principal.rights:
         raise HttpProblem(403, "forbidden", f"The credential lacks the right to {route.right}.")
     if principal.tenant and principal.tenant not in api.client.setup.config.tenants:
         raise HttpProblem(
             403, "unknown_tenant", "The credential's tenant is not in the configuration."
         )
-    return ApiRequest(api, request, principal)
+    return ApiRequest(api, http, principal)
 
 
-async def _arguments(route: Route, call: ApiRequest) -> dict[str, Any]:
-    request, arguments = call.request, {}
-    # A public route without a model has a query that is someone else's, such as a provider's.
+async def _arguments(route: Route, request: ApiRequest) -> dict[str, Any]:
+    http, arguments = request.http, {}
+    # A public route without a model does not check its query, which may be a provider's.
     if route.query_model or route.right is not Right.PUBLIC:
-        query = _query(request) if request.query_string else {}
+        query = _query(http) if http.query_string else {}
         if route.right.of_a_tenant:
-            call.name_tenant(query.pop("tenant", None))
+            request.name_tenant(query.pop("tenant", None))
         if route.query_model:
             arguments["query"] = _from_text(route.query_model, query)
         elif query:
             raise BadInput("unknown_field", "is not a known key", path_of([next(iter(query))]))
     if route.path_model:
         try:
-            arguments["path"] = _from_text(route.path_model, request.match_info)
+            arguments["path"] = _from_text(route.path_model, http.match_info)
         except BadInput as bad:
             raise HttpProblem(404, "not_found", f"There is no such thing: {bad.message}") from None
     if route.body_model:
-        body = await read_body(request, route.max_body)
+        body = await read_body(http, route.max_body)
         if body or route.body_required:
             arguments["body"] = _from_json(route.body_model, body or b"{}")
             if route.right.of_a_tenant:
-                call.name_tenant(getattr(arguments["body"], "tenant", None))
+                request.name_tenant(getattr(arguments["body"], "tenant", None))
     return arguments
 
 
@@ -82,9 +82,9 @@ def _from_json(model: Model, body: bytes) -> BaseModel:
     return _validated(model.model_validate_json, body)
 
 
-def _query(request: web.Request) -> dict[str, str]:
-    query = dict(request.query)
-    if len(query) < len(request.query):
+def _query(http: web.Request) -> dict[str, str]:
+    query = dict(http.query)
+    if len(query) < len(http.query):
         raise BadInput("invalid_field", "a parameter is given twice")
     return query
 

@@ -24,11 +24,11 @@ class Liveness(BaseModel):
 class Readiness(BaseModel):
     status: Literal["ok", "degraded", "unavailable"]
     config: str = Field(description="The version of the configuration in force.")
-    checks: dict[str, str] = Field(description="`ok`, or the trouble.")
+    checks: dict[str, str] = Field(description="`ok`, or the error.")
 
 
 @routes.add("GET", "/health/live", Right.PUBLIC, None)
-async def live(call: ApiRequest) -> Liveness:
+async def live(request: ApiRequest) -> Liveness:
     """Whether the process answers."""
     return Liveness(status="ok")
 
@@ -40,28 +40,28 @@ async def live(call: ApiRequest) -> Liveness:
     None,
     answers={200: {JSON: Readiness}, 503: {JSON: Readiness}},
 )
-async def ready(call: ApiRequest) -> web.Response:
+async def ready(request: ApiRequest) -> web.Response:
     """Whether it should be given traffic, and how each thing that it needs is."""
-    checks = all_checks(call.api.processes)
-    troubled = [check for check in checks.values() if check.trouble]
-    unready = any(check.vital for check in troubled)
-    shown = checks if _may_monitor(call) else {}
+    checks = all_checks(request.api.processes)
+    failing = [check for check in checks.values() if check.error]
+    unready = any(check.vital for check in failing)
+    shown = checks if _may_monitor(request) else {}
     report = Readiness(
-        status="unavailable" if unready else "degraded" if troubled else "ok",
-        config=call.setup.policy.version,
-        checks={name: check.trouble or "ok" for name, check in shown.items()},
+        status="unavailable" if unready else "degraded" if failing else "ok",
+        config=request.setup.policy.version,
+        checks={name: check.error or "ok" for name, check in shown.items()},
     )
     return model_response(report, 503 if unready else 200)
 
 
 @routes.add("GET", "/metrics", Right.PUBLIC, None, answers={200: {"text/plain": None}})
-async def metrics(call: ApiRequest) -> web.Response:
+async def metrics(request: ApiRequest) -> web.Response:
     """Prometheus metrics of this process and its children."""
-    if not _may_monitor(call):
+    if not _may_monitor(request):
         raise unauthorized("Send http.monitoring_key as `Authorization: Bearer …`.")
-    body = await exposition(call.api.processes, call.api.labels)
+    body = await exposition(request.api.processes, request.api.labels)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
-def _may_monitor(call: ApiRequest) -> bool:
-    return call.api.credentials.may_monitor(call.request.headers.get("Authorization"))
+def _may_monitor(request: ApiRequest) -> bool:
+    return request.api.credentials.may_monitor(request.http.headers.get("Authorization"))

@@ -20,6 +20,8 @@ _TENANT = "Needed with a credential that has no tenant. With any other, it must 
 
 
 class _Schemas:
+    """The JSON Schemas of every route's models, and references to them."""
+
     def __init__(self, routes: Sequence[Route]) -> None:
         wanted: list[tuple[Model | None, JsonSchemaMode]] = [(ProblemDocument, "serialization")]
         for route in routes:

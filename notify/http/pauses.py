@@ -12,53 +12,56 @@ routes = Routes()
 
 
 @routes.add("POST", "/v2/pause", Right.OPERATE, RateClass.WRITE)
-async def pause(call: ApiRequest, body: TenantSwitch) -> Changed:
+async def pause(request: ApiRequest, body: TenantSwitch) -> Changed:
     """Hold the tenant's sends, or those of one channel or provider."""
-    return await _pause(call, call.tenant, body)
+    return await _pause(request, request.tenant, body)
 
 
 @routes.add("POST", "/v2/resume", Right.OPERATE, RateClass.WRITE)
-async def resume(call: ApiRequest, body: TenantSwitch) -> Changed:
+async def resume(request: ApiRequest, body: TenantSwitch) -> Changed:
     """Lift the tenant's pause that has this channel and provider."""
-    return await _resume(call, call.tenant, body)
+    return await _resume(request, request.tenant, body)
 
 
 @routes.add("GET", "/v2/pauses", Right.VIEW, RateClass.READ)
-async def list_pauses(call: ApiRequest) -> Pauses:
+async def list_pauses(request: ApiRequest) -> Pauses:
     """The pauses that hold this tenant: its own, and the platform's."""
-    providers = {None, *call.setup.config.tenants[call.tenant].providers}
+    providers = {None, *request.setup.config.tenants[request.tenant].providers}
     items = [
         # The platform's reason may speak of other tenants.
         Pause.model_validate(row if row["tenant"] else row | {"reason": None})
-        for row in await pauses(call.database)
-        if row["tenant"] == call.tenant or (row["tenant"] is None and row["provider"] in providers)
+        for row in await pauses(request.database)
+        if row["tenant"] == request.tenant
+        or (row["tenant"] is None and row["provider"] in providers)
     ]
     return Pauses(items=items)
 
 
 @routes.add("POST", "/v2/admin/pause", Right.ADMINISTER, RateClass.ADMIN)
-async def pause_platform(call: ApiRequest, body: PlatformSwitch) -> Changed:
+async def pause_platform(request: ApiRequest, body: PlatformSwitch) -> Changed:
     """Hold every tenant's sends, or those of one channel or provider."""
-    return await _pause(call, None, body)
+    return await _pause(request, None, body)
 
 
 @routes.add("POST", "/v2/admin/resume", Right.ADMINISTER, RateClass.ADMIN)
-async def resume_platform(call: ApiRequest, body: PlatformSwitch) -> Changed:
+async def resume_platform(request: ApiRequest, body: PlatformSwitch) -> Changed:
     """Lift the platform's pause that has this channel and provider."""
-    return await _resume(call, None, body)
+    return await _resume(request, None, body)
 
 
 @routes.add("GET", "/v2/admin/pauses", Right.ADMINISTER, RateClass.ADMIN)
-async def list_all_pauses(call: ApiRequest) -> Pauses:
+async def list_all_pauses(request: ApiRequest) -> Pauses:
     """Every pause, of every tenant."""
-    return Pauses.model_validate({"items": await pauses(call.api.databases.of(None))})
+    return Pauses.model_validate({"items": await pauses(request.api.databases.of(None))})
 
 
-async def _pause(call: ApiRequest, tenant: str | None, body: PlatformSwitch) -> Changed:
-    result = await call.operations.pause(Switch(tenant, body.channel, body.provider), body.reason)
+async def _pause(request: ApiRequest, tenant: str | None, body: PlatformSwitch) -> Changed:
+    result = await request.operations.pause(
+        Switch(tenant, body.channel, body.provider), body.reason
+    )
     return Changed(command_id=result.command_id, changed=result.changed)
 
 
-async def _resume(call: ApiRequest, tenant: str | None, body: PlatformSwitch) -> Changed:
-    result = await call.operations.resume(Switch(tenant, body.channel, body.provider))
+async def _resume(request: ApiRequest, tenant: str | None, body: PlatformSwitch) -> Changed:
+    result = await request.operations.resume(Switch(tenant, body.channel, body.provider))
     return Changed(command_id=result.command_id, changed=result.changed)

@@ -58,15 +58,15 @@ class Link(BaseModel):
 
 
 @routes.add("PUT", "/v2/preferences", Right.MANAGE, RateClass.WRITE)
-async def set_preference(call: ApiRequest, body: PreferenceChange) -> Preferences:
+async def set_preference(request: ApiRequest, body: PreferenceChange) -> Preferences:
     """Opt a recipient out of a category, or back in. It binds what is already queued."""
-    recipient = call.operations.recipient(call.tenant, body.channel, body.to)
+    recipient = request.operations.recipient(request.tenant, body.channel, body.to)
     # A category that has left the configuration still binds those who had opted out of it.
-    if not call.setup.policy.category(call.tenant, body.category).optional and (
-        body.category not in _categories(call, await opt_outs(call.database, recipient.hash))
+    if not request.setup.policy.category(request.tenant, body.category).optional and (
+        body.category not in _categories(request, await opt_outs(request.database, recipient.hash))
     ):
         raise BadInput("not_optional", "is not a category that people may opt out of", "category")
-    await call.operations.set_preference(recipient, body.category, body.channel, body.subscribed)
+    await request.operations.set_preference(recipient, body.category, body.channel, body.subscribed)
     return Preferences(
         items=[
             Preference(category=body.category, channel=channel, subscribed=body.subscribed)
@@ -76,14 +76,14 @@ async def set_preference(call: ApiRequest, body: PreferenceChange) -> Preference
 
 
 @routes.add("GET", "/v2/preferences", Right.VIEW, RateClass.READ)
-async def preferences(call: ApiRequest, query: Person) -> Preferences:
+async def preferences(request: ApiRequest, query: Person) -> Preferences:
     """A recipient's choice for each category that people may opt out of."""
-    recipient = call.operations.recipient(call.tenant, query.channel, query.to)
-    refused = await opt_outs(call.database, recipient.hash)
+    recipient = request.operations.recipient(request.tenant, query.channel, query.to)
+    refused = await opt_outs(request.database, recipient.hash)
     return Preferences(
         items=[
             Preference(category=name, channel=channel, subscribed=(name, channel) not in refused)
-            for name in _categories(call, refused)
+            for name in _categories(request, refused)
             for channel in _channels(recipient, query.channel)
         ]
     )
@@ -93,9 +93,9 @@ _PAGES = {200: {HTML: None}, 404: {HTML: None}}
 
 
 @routes.add("GET", UNSUBSCRIBE_PATH + "/{token}", Right.PUBLIC, None, answers=_PAGES)
-async def unsubscribe_page(call: ApiRequest, path: Link) -> web.Response:
+async def unsubscribe_page(request: ApiRequest, path: Link) -> web.Response:
     """Ask whether to unsubscribe. It changes nothing, since scanners follow links."""
-    subscription = _subscription(call, path)
+    subscription = _subscription(request, path)
     if subscription is None:
         return _unknown_link()
     text = (
@@ -105,30 +105,30 @@ async def unsubscribe_page(call: ApiRequest, path: Link) -> web.Response:
 
 
 @routes.add("POST", UNSUBSCRIBE_PATH + "/{token}", Right.PUBLIC, None, answers=_PAGES)
-async def unsubscribe(call: ApiRequest, path: Link) -> web.Response:
+async def unsubscribe(request: ApiRequest, path: Link) -> web.Response:
     """Unsubscribe in one click (RFC 8058). The link is the credential."""
-    subscription = _subscription(call, path)
+    subscription = _subscription(request, path)
     if subscription is None:
         return _unknown_link()
     tenant, category, channel, address = subscription
-    recipient = HashedAddress(tenant, address, call.setup.policy.hasher.of(tenant, address))
-    operations = Operations(call.api.client, "unsubscribe-link")
+    recipient = HashedAddress(tenant, address, request.setup.policy.hasher.of(tenant, address))
+    operations = Operations(request.api.client, "unsubscribe-link")
     await operations.set_preference(recipient, category, channel, subscribed=False)
     return _page("You are unsubscribed", f"You will no longer receive {_what(subscription)}.")
 
 
-def _categories(call: ApiRequest, refused: set[tuple[str, str]]) -> list[str]:
-    policy = call.setup.policy
-    names = [*policy.tenant(call.tenant).categories, *sorted(name for name, _ in refused)]
-    return [name for name in dict.fromkeys(names) if not mandatory(policy, call.tenant, name)]
+def _categories(request: ApiRequest, refused: set[tuple[str, str]]) -> list[str]:
+    policy = request.setup.policy
+    names = [*policy.tenant(request.tenant).categories, *sorted(name for name, _ in refused)]
+    return [name for name in dict.fromkeys(names) if not mandatory(policy, request.tenant, name)]
 
 
 def _channels(recipient: HashedAddress, channel: Channel | None) -> list[Channel]:
     return [channel] if channel else channels_of(recipient.address)
 
 
-def _subscription(call: ApiRequest, link: Link) -> Subscription | None:
-    policy = call.setup.policy
+def _subscription(request: ApiRequest, link: Link) -> Subscription | None:
+    policy = request.setup.policy
     found = policy.links.read(link.token)
     return found if found and not mandatory(policy, found.tenant, found.category) else None
 

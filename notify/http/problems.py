@@ -15,6 +15,8 @@ _STATUSES = {"invalid_json": 400, "idempotency_conflict": 409, "too_large": 413}
 
 
 class HttpProblem(Exception):
+    """An error that is answered with an HTTP status and a problem document."""
+
     def __init__(
         self,
         status: int,

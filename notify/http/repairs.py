@@ -78,13 +78,13 @@ class Erasure(BaseModel):
 
 
 @routes.add("GET", "/v2/explain", Right.VIEW, RateClass.READ)
-async def explain_notifications(call: ApiRequest, query: ExplainQuery) -> Explanation:
+async def explain_notifications(request: ApiRequest, query: ExplainQuery) -> Explanation:
     """What happened to a notification, why, and what comes next."""
     found = await explain.explain(
-        call.setup.policy,
-        call.api.databases,
+        request.setup.policy,
+        request.api.databases,
         query.q,
-        tenant=call.tenant,
+        tenant=request.tenant,
         by=query.by,
         limit=query.limit,
     )
@@ -92,28 +92,28 @@ async def explain_notifications(call: ApiRequest, query: ExplainQuery) -> Explan
 
 
 @routes.add("POST", "/v2/redrive", Right.OPERATE, RateClass.WRITE)
-async def redrive_notifications(call: ApiRequest, body: RedriveRequest) -> RedriveResult:
+async def redrive_notifications(request: ApiRequest, body: RedriveRequest) -> RedriveResult:
     """Count failed notifications and, with `confirm`, send them again."""
-    given = body.model_dump(exclude_none=True) | {"tenant": call.tenant}
+    given = body.model_dump(exclude_none=True) | {"tenant": request.tenant}
     wanted = msgspec.convert(given, redrive.RedriveFilter)
-    plan = await redrive.plan_redrive(call.api.databases, wanted)
+    plan = await redrive.plan_redrive(request.api.databases, wanted)
     report = plan.as_json()
     if body.confirm and plan.runs:
-        actor = call.principal.actor
-        result = await redrive.redrive(call.api.client, plan, actor, rate=body.per_second)
+        actor = request.principal.actor
+        result = await redrive.redrive(request.api.client, plan, actor, rate=body.per_second)
         report |= msgspec.to_builtins(result)
     return RedriveResult.model_validate(report)
 
 
 @routes.add("POST", "/v2/erase", Right.OPERATE, RateClass.WRITE)
-async def erase_content(call: ApiRequest, body: EraseRequest) -> Erasure:
+async def erase_content(request: ApiRequest, body: EraseRequest) -> Erasure:
     """Delete the addresses and content of some notifications, or of all to one recipient."""
-    client, databases, actor = call.api.client, call.api.databases, call.principal.actor
+    client, databases, actor = request.api.client, request.api.databases, request.principal.actor
     if bool(body.ids) == bool(body.to):
         raise BadInput("invalid_field", "give either ids or to")
     if body.to:
-        recipient = call.operations.recipient(call.tenant, body.channel, body.to)
+        recipient = request.operations.recipient(request.tenant, body.channel, body.to)
         result = await erase.erase_recipient(client, databases, recipient, actor)
     else:
-        result = await erase.erase_notifications(client, databases, body.ids, actor, call.tenant)
+        result = await erase.erase_notifications(client, databases, body.ids, actor, request.tenant)
     return Erasure.model_validate(msgspec.to_builtins(result))

@@ -19,7 +19,7 @@ from schemas.errors import BadInput
 
 @dataclass(slots=True)
 class Api:
-    """What all calls share. A reload replaces its parts, so keep none beyond a call."""
+    """What all requests share. A reload replaces its parts, so keep none beyond one request."""
 
     client: Client
     databases: Databases
@@ -30,10 +30,12 @@ class Api:
 
 
 class ApiRequest:
-    __slots__ = ("_tenant", "api", "principal", "request")
+    """An HTTP request with its caller and tenant, and the services that a handler needs."""
 
-    def __init__(self, api: Api, request: web.Request, principal: Principal) -> None:
-        self.api, self.request, self.principal = api, request, principal
+    __slots__ = ("_tenant", "api", "http", "principal")
+
+    def __init__(self, api: Api, http: web.Request, principal: Principal) -> None:
+        self.api, self.http, self.principal = api, http, principal
         self._tenant = principal.tenant
 
     @property
@@ -57,8 +59,8 @@ class ApiRequest:
 
     @property
     def limited_as(self) -> str:
-        """Whose rate limit this spends. No tenant's name holds a colon."""
-        return self.principal.tenant or f"{self.principal.actor}:{self.request.remote}"
+        """The rate limit's key. A superadmin's has a colon, so it cannot match a tenant's name."""
+        return self.principal.tenant or f"{self.principal.actor}:{self.http.remote}"
 
     def name_tenant(self, named: object) -> None:
         """Take note of a tenant that the request names, and refuse it if it is another's."""

@@ -3,7 +3,7 @@
     routes = Routes()
 
     @routes.add("POST", "/v2/things/{id}", Right.MANAGE, RateClass.WRITE)
-    async def change(call: Call, path: ThingPath, query: Options, body: Change) -> Thing:
+    async def change(request: ApiRequest, path: ThingPath, query: Options, body: Change) -> Thing:
         '''The summary, for OpenAPI.'''
 
 `path`, `query` and `body` are each optional, and are pydantic models. A handler that reads the
@@ -47,6 +47,8 @@ class Route:
 
 
 class Routes(list[Route]):
+    """A list of routes, with a decorator that declares one."""
+
     def add(
         self,
         method: str,

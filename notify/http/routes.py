@@ -44,7 +44,7 @@ MONITORING_ROUTES = monitoring.routes
 
 
 @API_ROUTES.add("GET", "/openapi.json", Right.PUBLIC, None)
-async def openapi_document(call: ApiRequest) -> web.Response:
+async def openapi_document(request: ApiRequest) -> web.Response:
     """This document."""
     return web.Response(body=_document(), content_type=JSON)
 

@@ -25,7 +25,7 @@ from schemas.units import Duration
 routes = Routes()
 MAX_BATCH = 1000
 MAX_BATCH_BYTES = 4 * 1024 * 1024
-_TURN = 50
+_YIELD_EVERY = 50
 _TRACE_HEADER = {"traceparent": "W3C trace context, carried to the spans and the answer."}
 # Values stay as their bytes, so that what is checked and published is what the caller wrote.
 Fields = dict[str, msgspec.Raw]
@@ -82,11 +82,11 @@ class BatchResult(BaseModel):
     answers={202: {JSON: SendResult}},
     headers={"Idempotency-Key": "In place of the body's `idempotency_key`.", **_TRACE_HEADER},
 )
-async def send(call: ApiRequest, query: SendOptions) -> web.Response:
+async def send(request: ApiRequest, query: SendOptions) -> web.Response:
     """Send one notification. It answers once Kafka has the request."""
-    body = await read_body(call.request, MAX_REQUEST_BYTES)
+    body = await read_body(request.http, MAX_REQUEST_BYTES)
     fields = _read(_fields, body, "the body must be one JSON object")
-    key = call.request.headers.get("Idempotency-Key")
+    key = request.http.headers.get("Idempotency-Key")
     if key is not None:
         if not is_storable(key):
             raise BadInput("invalid_text", "the header is not text in UTF-8", "idempotency_key")
@@ -94,7 +94,7 @@ async def send(call: ApiRequest, query: SendOptions) -> web.Response:
             raise BadInput("invalid_field", "differs from the header's", "idempotency_key")
         fields["idempotency_key"] = msgspec.Raw(_encode(key))
     wait = query.wait.total_seconds() if query.wait else None
-    result = await send_request(call.api.client, _completed(call, fields), wait)
+    result = await send_request(request.api.client, _completed(request, fields), wait)
     return model_response(result, 202, _retry_after(result.retry_after))
 
 
@@ -107,30 +107,30 @@ async def send(call: ApiRequest, query: SendOptions) -> web.Response:
     reads={JSON: SendBatch},
     headers=_TRACE_HEADER,
 )
-async def send_batch(call: ApiRequest) -> BatchResult:
+async def send_batch(request: ApiRequest) -> BatchResult:
     """Send many notifications. Each is accepted or refused by itself."""
-    client = call.api.client
-    body = await read_body(call.request, MAX_BATCH_BYTES)
+    client = request.api.client
+    body = await read_body(request.http, MAX_BATCH_BYTES)
     batch = _read(_batch, body, f'the body must be {{"requests": […]}}, with 1 to {MAX_BATCH}')
     for named in (batch.tenant, *(_text_of(fields, "tenant") for fields in batch.requests)):
-        call.name_tenant(named)
-    requests = [_completed(call, fields) for fields in batch.requests]
+        request.name_tenant(named)
+    records = [_completed(request, fields) for fields in batch.requests]
     client.require_kafka()
-    # Each request spends a token. The gate has taken the first.
-    grant = await call.api.limits.take(RateClass.SEND, call.limited_as, len(requests) - 1)
+    # Each request spends a token. The middleware has taken the first.
+    grant = await request.api.limits.take(RateClass.SEND, request.limited_as, len(records) - 1)
     items: list[BatchItem] = []
     published = set()
-    for request in requests:
-        if len(items) % _TURN == 0:
+    for record in records:
+        if len(items) % _YIELD_EVERY == 0:
             await asyncio.sleep(0)  # Other callers must not wait for a whole batch.
         try:
             if len(items) > grant.count:
                 raise too_many(grant.wait)
-            checked = client.check(request)
+            checked = client.check(record)
         except (BadInput, HttpProblem) as refusal:
             items.append(BatchItem(problem=as_problem(refusal, "batch").document))
         else:
-            published.add(client.submit(request, checked))
+            published.add(client.submit(record, checked))
             key = checked.request.idempotency_key
             items.append(BatchItem(notification_id=checked.notification_id, idempotency_key=key))
     for written in published:
@@ -139,10 +139,10 @@ async def send_batch(call: ApiRequest) -> BatchResult:
     return BatchResult(accepted=len(items) - refused, refused=refused, items=items)
 
 
-def _completed(call: ApiRequest, fields: Fields) -> bytes:
-    call.name_tenant(_text_of(fields, "tenant"))
-    added = {"tenant": call.tenant}
-    trace = valid_traceparent(call.request.headers.get("traceparent"))
+def _completed(request: ApiRequest, fields: Fields) -> bytes:
+    request.name_tenant(_text_of(fields, "tenant"))
+    added = {"tenant": request.tenant}
+    trace = valid_traceparent(request.http.headers.get("traceparent"))
     if trace and "traceparent" not in fields:
         added["traceparent"] = trace
     return _encode(fields | added)

@@ -1,4 +1,4 @@
-"""The HTTP server's life."""
+"""Starting and stopping the HTTP server."""
 
 import ssl
 import time
@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Histogram
 
 from configuration.launch import Launch
-from notify.http.middleware import guarded
+from notify.http.middleware import with_middleware
 from notify.http.problems import as_problem
 from notify.http.request import Api
 from notify.http.routes import API_ROUTES, MONITORING_ROUTES
@@ -31,9 +31,9 @@ _series = cache(_SECONDS.labels)
 @asynccontextmanager
 async def serving(launch: Launch, api: Api) -> AsyncIterator[int]:
     """Gives the port, which the system chooses if 0 was asked for."""
-    app = web.Application(middlewares=[_answer])
+    app = web.Application(middlewares=[_errors_and_metrics])
     for route in [*(API_ROUTES if "api" in launch.roles else ()), *MONITORING_ROUTES]:
-        app.router.add_route(route.method, route.path, guarded(route, api))
+        app.router.add_route(route.method, route.path, with_middleware(route, api))
     tls = _tls_context(launch)
     # The access log would record addresses that stand in queries.
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=5, max_line_size=_LONGEST_URL)
@@ -53,7 +53,7 @@ async def serving(launch: Launch, api: Api) -> AsyncIterator[int]:
 
 
 @web.middleware
-async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _errors_and_metrics(request: web.Request, handler: Handler) -> web.StreamResponse:
     started = time.perf_counter()
     # Labels come from our routes, never from the caller, so there are only so many.
     matched = request.match_info.route

@@ -1,4 +1,4 @@
-"""Looking over a deployment from this machine. It changes nothing, and sends no message."""
+"""`notify doctor`: checking a deployment from this machine. It changes and sends nothing."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from configuration.setup import Setup
-from notify.monitoring.probes import Endpoint, endpoint_of, reach, trouble_with
+from notify.monitoring.probes import Endpoint, endpoint_of, error_of, reach
 from projections.database import Database, Databases
 from projections.schema import pending
 from providers.base import Provider
@@ -46,28 +46,28 @@ class Finding(Record):
 Findings = AsyncIterator[Finding]
 
 
-async def examine(setup: Setup, path: Path) -> list[Finding]:
+async def run_checks(setup: Setup, path: Path) -> list[Finding]:
     config = setup.config
-    exams = {"files": _files(config, path), "kafka": _kafka(config)}
+    checks = {"files": _files(config, path), "kafka": _kafka(config)}
     if config.ratelimit_store != "memory":
-        exams["redis"] = _redis(config)
-    exams |= {f"database {database.name}": _database(database) for database in Databases(config)}
-    exams["providers"] = _providers(setup)
-    results = await asyncio.gather(*(_collect(subject, exam) for subject, exam in exams.items()))
+        checks["redis"] = _redis(config)
+    checks |= {f"database {database.name}": _database(database) for database in Databases(config)}
+    checks["providers"] = _providers(setup)
+    results = await asyncio.gather(*(_collect(subject, check) for subject, check in checks.items()))
     return [finding for result in results for finding in result]
 
 
-async def _collect(subject: str, exam: Findings) -> list[Finding]:
+async def _collect(subject: str, check: Findings) -> list[Finding]:
     findings = []
     try:
-        async for finding in exam:
+        async for finding in check:
             findings.append(finding)
     except NotifyError as error:
         findings.append(Finding("error", subject, error.cause, error.remedy))
     return findings
 
 
-def judge_clock(server: str, theirs: float, asked_at: float, answered_at: float) -> Finding:
+def check_clock(server: str, theirs: float, asked_at: float, answered_at: float) -> Finding:
     """The server read its clock at some time between our two readings."""
     skew = max(asked_at - theirs, theirs - answered_at, 0)
     if skew <= _MAX_SKEW:
@@ -129,7 +129,7 @@ async def _redis(config: Config) -> Findings:
         remedy = "Check redis.url, that Redis is running, and that its user may run scripts."
         raise NotifyError(str(error), remedy) from None
     yield Finding("ok", "redis", "runs scripts")
-    yield judge_clock("Redis", int(seconds) + int(micros) / 1e6, asked_at, answered_at)
+    yield check_clock("Redis", int(seconds) + int(micros) / 1e6, asked_at, answered_at)
 
 
 async def _database(database: Database) -> Findings:
@@ -137,7 +137,7 @@ async def _database(database: Database) -> Findings:
     async with database.connect() as connection:
         asked_at = time.time()
         [facts] = await (await connection.execute(_DATABASE_FACTS)).fetchall()
-        yield judge_clock(subject, facts["clock"], asked_at, time.time())
+        yield check_clock(subject, facts["clock"], asked_at, time.time())
         rows = await (await connection.execute(_FORBIDDEN_TABLES)).fetchall()
         forbidden = [row["relname"] for row in rows] + ["temporary tables"] * (
             not facts["may_stage"]
@@ -171,12 +171,12 @@ async def _providers(setup: Setup) -> Findings:
         elif _takes_replies(provider) and not setup.config.domain:
             remedy = "Set `domain`, and have the provider send replies to its callback URL."
             yield Finding("warning", subject, "cannot hear STOP", remedy)
-    troubles = await asyncio.gather(*(trouble_with(reach(endpoint)) for endpoint in users))
-    for ((host, port), subjects), trouble in zip(users.items(), troubles, strict=True):
+    errors = await asyncio.gather(*(error_of(reach(endpoint)) for endpoint in users))
+    for ((host, port), subjects), error in zip(users.items(), errors, strict=True):
         for subject in subjects:
-            if trouble:
+            if error:
                 remedy = "Check its address, and that this machine may connect to it."
-                yield Finding("error", subject, f"{host}:{port}: {trouble}", remedy)
+                yield Finding("error", subject, f"{host}:{port}: {error}", remedy)
             else:
                 yield Finding("ok", subject, f"{host}:{port} takes connections")
 

@@ -18,8 +18,8 @@ _FLUSH_AFTER = 0.05
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
-class _Lines:
-    """Gathers lines, so that a busy worker makes one system call for many."""
+class _BufferedOutput:
+    """Buffers log lines, so that a busy worker makes one system call for many."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -49,6 +49,8 @@ class _Lines:
 
 
 class _LibraryHandler(logging.Handler):
+    """Passes libraries' errors to our log, without their arguments."""
+
     def emit(self, record: logging.LogRecord) -> None:
         # The template alone: a library's arguments can be records or requests.
         error = record.exc_info[1] if record.exc_info else None
@@ -62,7 +64,7 @@ class _LibraryHandler(logging.Handler):
 
 def configure_logging(labels: dict[str, str] | None = None, *, quiet: bool = False) -> None:
     """`quiet` is for commands, which keep standard output for their results."""
-    lines = _Lines((sys.stderr if quiet else sys.stdout).fileno())
+    lines = _BufferedOutput((sys.stderr if quiet else sys.stdout).fileno())
     atexit.register(lines.flush)
     labels = labels or {}
 

@@ -9,6 +9,8 @@ from notify.monitoring.status import Process
 
 
 class _Page:
+    """Merges several processes' metric families into one collector."""
+
     def __init__(self) -> None:
         self.metrics: dict[str, Metric] = {}
 
@@ -34,5 +36,5 @@ async def exposition(processes: Mapping[str, Process], fleet: dict[str, str]) ->
                 metric.add_sample(sample, labels | common, float(value))
         for subject, check in process.status().checks.items():
             labels = {"check": subject, "vital": str(check.vital).lower()}
-            health.add_sample(health.name, labels | common, check.trouble is None)
+            health.add_sample(health.name, labels | common, check.error is None)
     return generate_latest(page)

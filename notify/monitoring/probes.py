@@ -43,8 +43,8 @@ async def reach(endpoint: Endpoint) -> None:
     writer.close()
 
 
-async def trouble_with(answer: Awaitable[object]) -> str | None:
-    """In words that name no server of ours, since anyone may ask for our health."""
+async def error_of(answer: Awaitable[object]) -> str | None:
+    """Why a probe failed, or None. It names no server, since the health route is public."""
     try:
         async with asyncio.timeout(_TIMEOUT):
             await answer
@@ -56,11 +56,11 @@ async def trouble_with(answer: Awaitable[object]) -> str | None:
 
 
 class Probes:
-    """They run by themselves, so that asking for health costs nothing and never waits."""
+    """Checks each dependency in the background, so that a health request never waits."""
 
     def __init__(self, databases: Databases, store: TokenStore) -> None:
         self._databases, self._store = databases, store
-        self._troubles: dict[str, str | None] = {}
+        self._errors: dict[str, str | None] = {}
         self._unopened: set[str] | None = None  # The pools that `loadtenants` awaits.
         self._tasks: dict[object, tuple[list[str], asyncio.Task[None]]] = {}
         self._kafka = AsyncExitStack()
@@ -68,7 +68,7 @@ class Probes:
 
     def checks(self) -> dict[str, Check]:
         vital = {"kafka", *(self._unopened or ())}
-        return {name: Check(trouble, name in vital) for name, trouble in self._troubles.items()}
+        return {name: Check(error, name in vital) for name, error in self._errors.items()}
 
     async def watch(self, setup: Setup) -> None:
         """Start, or go on with a new configuration."""
@@ -80,8 +80,8 @@ class Probes:
             if subject not in probes or probes[subject].names != names:
                 task.cancel()
                 del self._tasks[subject]
-        self._troubles = {
-            name: self._troubles.get(name, _UNCHECKED) for p in probes.values() for name in p.names
+        self._errors = {
+            name: self._errors.get(name, _UNCHECKED) for p in probes.values() for name in p.names
         }
         for subject in probes.keys() - self._tasks:
             probe = probes[subject]
@@ -110,9 +110,9 @@ class Probes:
     async def _repeat(self, probe: _Probe) -> None:
         failures = 0
         while True:
-            trouble = await trouble_with(probe.ask())
-            self._troubles |= dict.fromkeys(probe.names, trouble)
-            failures = failures + 1 if trouble else 0
+            error = await error_of(probe.ask())
+            self._errors |= dict.fromkeys(probe.names, error)
+            failures = failures + 1 if error else 0
             await asyncio.sleep(min(probe.every, failures or probe.every))
 
     async def _ask_database(self, database: Database) -> None:

@@ -1,4 +1,4 @@
-"""What each of the service's processes says of itself."""
+"""The health checks and metrics that each of the service's processes reports."""
 
 from collections.abc import Callable, Mapping
 from typing import Protocol
@@ -9,8 +9,8 @@ from schemas.vocabulary import Record
 
 
 class Check(Record):
-    trouble: str | None = None
-    vital: bool = False  # Trouble here fails readiness. Elsewhere it only degrades the report.
+    error: str | None = None
+    vital: bool = False  # If so, an error fails readiness. Otherwise it only degrades the report.
 
 
 class Family(Record):
@@ -33,13 +33,15 @@ STARTING = ProcessStatus({"process": Check("starting", vital=True)})
 
 
 class Process(Protocol):
+    """A source of health checks and metrics: this process, or a child."""
+
     def status(self) -> ProcessStatus: ...
 
     async def metrics(self) -> list[Family]: ...
 
 
 class StatusReporter:
-    """This process's own. Each part of it adds its checks, and what refreshes its metrics."""
+    """Reports this process's health and metrics. Each component adds its checks and observers."""
 
     def __init__(self) -> None:
         self.checks: dict[str, Callable[[], Mapping[str, Check]]] = {}

@@ -28,23 +28,23 @@ async def erase_recipient(
     client: Client, databases: Databases, recipient: HashedAddress, actor: str
 ) -> ErasureResult:
     """All that was requested for them until now. It returns once Postgres no longer has it."""
-    config, order = client.setup.config, operator_fields(actor)
+    config, envelope = client.setup.config, operator_fields(actor)
     database = databases.of(recipient.tenant)
-    # The rule meets what is not a notification yet: unread requests, and members of lists.
+    # The rule covers what is not a notification yet: unread requests, and members of lists.
     rule = CancelRule(
-        id=order["command_id"],
+        id=envelope["command_id"],
         tenant=recipient.tenant,
-        cutoff=order["at"],
-        keep_until=order["at"] + RAW_RETENTION + config.retention.idempotency,
+        cutoff=envelope["at"],
+        keep_until=envelope["at"] + RAW_RETENTION + config.retention.idempotency,
         recipient=recipient.hash,
         erase=True,
     )
-    await enforce(client, order, rule)
+    await enforce(client, envelope, rule)
     await projected(config, database)
     rows = await database.fetch(
         REPAIR_QUERIES["content_of_recipient"], {"hash": recipient.hash, "cutoff": rule.cutoff}
     )
-    erased = await _erase(client, order, [row["id"] for row in rows], recipient.tenant)
+    erased = await _erase(client, envelope, [row["id"] for row in rows], recipient.tenant)
     await projected(config, database)
     return ErasureResult(rule.id, erased, [])
 
@@ -52,8 +52,8 @@ async def erase_recipient(
 async def erase_notifications(
     client: Client, databases: Databases, ids: Sequence[str], actor: str, tenant: str | None = None
 ) -> ErasureResult:
-    """A digest and its items hold the same words, so each is erased with the other."""
-    config, order = client.setup.config, operator_fields(actor)
+    """A digest and its items hold the same content, so each is erased with the other."""
+    config, envelope = client.setup.config, operator_fields(actor)
     searched = [databases.of(tenant)] if tenant else list(databases)
 
     async def look_up(names: Sequence[str]) -> list[Notification]:
@@ -67,26 +67,28 @@ async def erase_notifications(
     try:
         items = sorted({item for state in await look_up(ids) for item in state.items})
     except NotifyError:
-        await _erase(client, order, list(ids), tenant)  # Stop them, though Postgres is away.
+        await _erase(client, envelope, list(ids), tenant)  # Stop them, though Postgres is down.
         raise
-    erased = await _erase(client, order, items, tenant)
-    erased += await _erase(client, order, sorted(set(ids).difference(items)), tenant)
+    erased = await _erase(client, envelope, items, tenant)
+    erased += await _erase(client, envelope, sorted(set(ids).difference(items)), tenant)
     # Only now, since an erased item can join no digest.
     states = await look_up([*ids, *items])
     if digests := {state.digest_id for state in states if state.digest_id}.difference(ids):
-        erased += await _erase(client, order, sorted(digests), tenant)
+        erased += await _erase(client, envelope, sorted(digests), tenant)
         for database in searched:
             await projected(config, database)
     return ErasureResult(
-        order["command_id"], erased, sorted(set(ids) - {state.id for state in states})
+        envelope["command_id"], erased, sorted(set(ids) - {state.id for state in states})
     )
 
 
-async def _erase(client: Client, order: dict[str, Any], ids: list[str], tenant: str | None) -> int:
+async def _erase(
+    client: Client, envelope: dict[str, Any], ids: list[str], tenant: str | None
+) -> int:
     erased = 0
     for first in range(0, len(ids), CHUNK):
         chunk = ids[first : first + CHUNK]
-        commands = [Erase(**order, notification_id=name, tenant=tenant) for name in chunk]
-        answers = await client.order_all(order["command_id"], commands, EraseAnswered)
+        commands = [Erase(**envelope, notification_id=name, tenant=tenant) for name in chunk]
+        answers = await client.execute_all(envelope["command_id"], commands, EraseAnswered)
         erased += sum(answer.changed for answer in answers)
     return erased

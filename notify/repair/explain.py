@@ -1,4 +1,4 @@
-"""The story of a notification in plain words, from whatever names it."""
+"""Explaining a notification's history in plain words, given any of its identifiers."""
 
 import re
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ class Story:
 
 @dataclass
 class Refusal:
-    """A request that was turned away."""
+    """A request that was rejected."""
 
     at: datetime
     tenant: str | None
@@ -137,12 +137,12 @@ async def _rejections(
 ) -> list[Refusal]:
     keys = [wanted["key"], *(story.idempotency_key for story in stories)]
     rows = await rejections_by_key(database, wanted["tenant"], *keys)
-    told = {(story.tenant, story.idempotency_key) for story in stories}
+    explained = {(story.tenant, story.idempotency_key) for story in stories}
     rows = [
         row
         for row in rows
         if row["idempotency_key"] == wanted["key"]
-        or (row["tenant"], row["idempotency_key"]) in told
+        or (row["tenant"], row["idempotency_key"]) in explained
     ]
     if wanted["id"] and not stories and not rows:
         rows = await database.fetch(REPAIR_QUERIES["recent_rejections_by_id"], wanted)
@@ -204,7 +204,7 @@ def _facts(state: Notification, row: Found) -> Iterator[str]:
         yield f"It was read from {request.origin}."
     if state.steps:
         channels = ", then ".join(step.channel for step in state.steps)
-        yield f"It is a cascade ({channels}), and reached step {state.step + 1}."
+        yield f"It is a fallback chain ({channels}), and reached step {state.step + 1}."
     if count := row["duplicates"]:
         times = "once more" if count == 1 else f"{count} more times"
         yield f"The same request came {times}, and was ignored as a duplicate."

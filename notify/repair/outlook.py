@@ -31,7 +31,7 @@ def _next_steps(state: Notification, now: datetime) -> Iterator[str]:
     elif state.status is Status.SENDING and state.due_at:
         yield f"A call to {state.provider} is under way, and must end by {when(state.due_at)}."
     elif state.ready_at:
-        yield f"It has been in line for an attempt since {when(state.ready_at)}{why}."
+        yield f"It has been queued for an attempt since {when(state.ready_at)}{why}."
     elif state.due_at:
         yield f"Attempt {state.attempts + 1} is due at {when(state.due_at)}{why}."
     if state.poll_at:
@@ -39,7 +39,7 @@ def _next_steps(state: Notification, now: datetime) -> Iterator[str]:
     if state.fall_back_at and (step := state.next_step):
         yield f"Unless delivered by {when(state.fall_back_at)}, it falls back to {step.channel}."
     if state.give_up_at:
-        yield f"With no news by {when(state.give_up_at)}, it ends as unknown_timeout."
+        yield f"With no receipt by {when(state.give_up_at)}, it ends as unknown_timeout."
     if state.unsent and state.request.expires_at:
         yield f"It expires if it is still unsent at {when(state.request.expires_at)}."
     if any(at and at < now - _LATE for at in (state.due_at, state.give_up_at)):
@@ -47,7 +47,7 @@ def _next_steps(state: Notification, now: datetime) -> Iterator[str]:
 
 
 def _holds(state: Notification, pauses: list[Found], policy: Policy) -> Iterator[str]:
-    """Read from the pauses themselves, since a message deep in a line has no event to say so."""
+    """Reads the pauses directly: a message far back in a send queue has no event for them."""
     if not (state.unsent or state.ready_at):
         return
     request = state.request

@@ -59,19 +59,21 @@ class Suppressions(dict[str, RecipientRow]):
 
 
 class PastRequests:
+    """Reads past requests from Kafka, and admits each under both configurations."""
+
     def __init__(self, current: Setup, new: Setup, databases: Databases) -> None:
         self._current, self._new, self._databases = current, new, databases
         self._erased_until: dict[str | None, datetime] = {}  # By recipient.
 
     async def since(self, since: datetime, tenant: str | None) -> AsyncIterator[list[Trial]]:
-        """Each list is from a stretch of one partition."""
+        """Each list holds consecutive records of one partition."""
         config = self._current.config
         starts = dict.fromkeys(places(config.kafka, self._current.topics.request_topics))
         with explained(config.kafka):
             async with Reader(config.kafka, starts, wait_ms=20) as reader:
                 ends = await reader.ends()
                 reader.seek(await reader.offsets_at(since))
-                await self._learn_erasures(since)
+                await self._load_erasures(since)
                 async for records in reader.until(ends):
                     for first in range(0, len(records), _CHUNK):
                         tried = (self._try(r, tenant) for r in records[first : first + _CHUNK])
@@ -79,10 +81,10 @@ class PastRequests:
                             yield trials
 
     async def skips(self, trials: list[Trial]) -> list[str | None]:
-        """For each, why it must be left out. Only what Postgres vouches for is let through."""
+        """For each, why it must be left out. Only requests that Postgres has a row for are kept."""
         origins = [_origin(trial.before) for trial in trials]
-        stretch = {"topic": origins[0].topic, "partition": origins[0].partition}
-        stretch |= {"first": origins[0].offset, "last": origins[-1].offset}
+        offset_range = {"topic": origins[0].topic, "partition": origins[0].partition}
+        offset_range |= {"first": origins[0].offset, "last": origins[-1].offset}
         ids = {"ids": [trial.notification_id for trial in trials]}
         known: dict[str | None, list[Notification]] = {}
         rejected: dict[int, str] = {}
@@ -90,7 +92,7 @@ class PastRequests:
             for row in await database.fetch(REPAIR_QUERIES["rehearsal_deliveries"], ids):
                 state = decode_snapshot(row["snapshot"])
                 known.setdefault(state.id, []).append(state)
-            for row in await database.fetch(REPAIR_QUERIES["rehearsal_rejections"], stretch):
+            for row in await database.fetch(REPAIR_QUERIES["rehearsal_rejections"], offset_range):
                 rejected[row["offset"]] = row["code"]
         return [
             self._skip(trial, known.get(trial.notification_id, []), rejected.get(origin.offset))
@@ -119,7 +121,7 @@ class PastRequests:
             return None
         return "repeated_key" if known else "not_on_record"
 
-    async def _learn_erasures(self, since: datetime) -> None:
+    async def _load_erasures(self, since: datetime) -> None:
         config = self._current.config
         wanted = {"tenants": list(config.tenants), "since": since}
         for database in self._databases:

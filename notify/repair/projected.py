@@ -10,11 +10,13 @@ from streams.client.connection import explained
 from streams.client.reader import Offsets, Reader, places
 from streams.topics import Topics
 
-_PATIENCE = 20.0
+_STALL_TIMEOUT = 20.0
 
 
-async def projected(config: Config, database: Database, *, patience: float = _PATIENCE) -> None:
-    """Raises `Unavailable` if the projector stands still for `patience` seconds."""
+async def projected(
+    config: Config, database: Database, *, stall_timeout: float = _STALL_TIMEOUT
+) -> None:
+    """Raises `Unavailable` if the projector makes no progress for `stall_timeout` seconds."""
     topics, stored = Topics(config), await _stored(database)
     starts = {p: stored.get(p) for p in places(config.kafka, [topics.log, topics.rejected])}
     needed: Offsets = {}
@@ -29,7 +31,7 @@ async def projected(config: Config, database: Database, *, patience: float = _PA
         before, stored = stored, await _stored(database)
         if stored != before:
             moved_at = time.monotonic()
-        elif time.monotonic() - moved_at > patience:
+        elif time.monotonic() - moved_at > stall_timeout:
             raise Unavailable(
                 f"dbpools.{database.name}: Postgres is behind the log, and is not catching up.",
                 "Check that the projector role is running, then repeat the command.",

@@ -22,12 +22,12 @@ from schemas.vocabulary import Channel, Record, Status
 CHUNK = 1000
 DEFAULT_RATE = 100.0
 FAILURES = FINAL - {Status.DELIVERED}
-# Someone meant the others to go unsent, so a filter reaches them only by naming them.
-_ACCIDENTS = (Status.DEAD, Status.UNDELIVERED, Status.UNKNOWN_TIMEOUT)
+# The other failures were left unsent on purpose, so a filter must name them.
+_DEFAULT_STATUSES = (Status.DEAD, Status.UNDELIVERED, Status.UNKNOWN_TIMEOUT)
 REFUSALS = {
     "not_found": "there is no such notification",
     "not_failed": "it is delivered, or still under way",
-    "in_a_digest": "its digest speaks for it, so redrive the digest",
+    "in_a_digest": "it is part of a digest, so redrive the digest",
     "content_gone": "its content has been deleted",
     "expired": "it has expired",
     "may_have_arrived": "it may have arrived; --may-have-arrived accepts that it may arrive twice",
@@ -58,6 +58,8 @@ class Run(NamedTuple):
 
 @dataclass(slots=True)
 class RedrivePlan:
+    """The runs that a filter matched, with counts of their causes and of those refused."""
+
     wanted: RedriveFilter
     until: datetime  # Give it as the filter's `until`, and later failures stay out of a recount.
     runs: list[Run] = field(default_factory=list)
@@ -116,15 +118,15 @@ async def redrive(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> RedriveResult:
     """It returns once each new run has committed. The workers' timers then keep the pace."""
-    order, gap = operator_fields(actor), timedelta(seconds=1 / rate)
+    envelope, gap = operator_fields(actor), timedelta(seconds=1 / rate)
     # A tenant that has moved between databases is in both, and a repeat would get no answer.
     runs = list({run.notification_id: run for run in sorted(plan.runs, key=_age)}.values())
-    refused, redriven, start_at = Counter(plan.refused), 0, order["at"] - gap
+    refused, redriven, start_at = Counter(plan.refused), 0, envelope["at"] - gap
     for first in range(0, len(runs), CHUNK):
         start_at = max(start_at, datetime.now(UTC) - gap)
         commands = [
             Redrive(
-                **order,
+                **envelope,
                 **run._asdict(),
                 tenant=plan.wanted.tenant,
                 may_have_arrived=plan.wanted.may_have_arrived,
@@ -132,14 +134,14 @@ async def redrive(
             )
             for run in runs[first : first + CHUNK]
         ]
-        for answer in await client.order_all(order["command_id"], commands, RedriveAnswered):
+        for answer in await client.execute_all(envelope["command_id"], commands, RedriveAnswered):
             if answer.refusal:
                 refused[answer.refusal] += 1
             else:
                 redriven += 1
         progress(first + len(commands), len(runs))
     return RedriveResult(
-        order["command_id"], redriven, dict(refused), start_at if redriven else None
+        envelope["command_id"], redriven, dict(refused), start_at if redriven else None
     )
 
 
@@ -161,7 +163,7 @@ def _check(wanted: RedriveFilter, databases: Databases) -> None:
 
 async def _matching(database: Database, plan: RedrivePlan) -> AsyncIterator[Notification]:
     wanted = plan.wanted
-    statuses = wanted.statuses or (FAILURES if wanted.error else _ACCIDENTS)
+    statuses = wanted.statuses or (FAILURES if wanted.error else _DEFAULT_STATUSES)
     given = {"ids": list(wanted.ids), "statuses": list(map(str, statuses)), "until": plan.until}
     channel = {"channel": wanted.channel and str(wanted.channel)}
     query = REPAIR_QUERIES["snapshots_by_id" if wanted.ids else "failed_snapshots"]

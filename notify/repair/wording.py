@@ -25,7 +25,7 @@ WAITS = {
 }
 FAULTS = {
     Fault.PROVIDER: "The fault is with the provider or our account there.",
-    Fault.TEMPORARY: "The trouble is temporary, and only this message's.",
+    Fault.TEMPORARY: "The error is temporary, and affects only this message.",
     Fault.REFUSED: "This provider will never take this message.",
     Fault.MESSAGE: "The error is permanent for this message.",
     Fault.RECIPIENT: "The address is dead.",
@@ -74,7 +74,7 @@ def verdict(entry: Entry) -> str:
     elif provider:
         words += f" (provider {provider})"
     if entry.get("step") is not None:
-        words += f", at step {entry['step'] + 1} of the cascade"
+        words += f", at step {entry['step'] + 1} of the fallback chain"
     if entry.get("digest_seq"):
         words += ", as its digest reported"
     return f"{words}{_error(entry)}."
@@ -113,7 +113,7 @@ def _retry(entry: Entry) -> str:
     return f"A retry was set for {when(entry['due_at'])}."
 
 
-def _watch(entry: Entry) -> str:
+def _reconciliation(entry: Entry) -> str:
     poll = f"ask the provider from {when(entry['poll_at'])}, and " if entry.get("poll_at") else ""
     return f"We {poll}give up at {when(entry['give_up_at'])}."
 
@@ -125,7 +125,7 @@ def _doubted(entry: Entry) -> str:
         plan += "which drops duplicates."
     elif entry.get("repeat_at"):
         plan = f"It is sent again at {when(entry['repeat_at'])}, as `on_doubt: resend` asks."
-    return f"We cannot tell whether it went. {plan} {_watch(entry)}"
+    return f"We cannot tell whether it went. {plan} {_reconciliation(entry)}"
 
 
 def _receipt(entry: Entry) -> str:
@@ -163,13 +163,14 @@ WORDING: dict[str, Callable[[Entry], str]] = {
     "attempt_unanswered": lambda e: f"No answer came{_error(e)}.",
     "retry_scheduled": _retry,
     "retry_due": lambda e: "The retry came due.",
-    "receipt_awaited": lambda e: f"Waiting for a receipt. {_watch(e)}",
+    "receipt_awaited": lambda e: f"Waiting for a receipt. {_reconciliation(e)}",
     "doubted": _doubted,
     "reconciliation_due": lambda e: "We asked the provider what became of it.",
     "receipt_recorded": _receipt,
-    "fell_back": lambda e: f"Fell back to step {e['step'] + 1} of the cascade{_error(e)}.",
+    "fell_back": lambda e: f"Fell back to step {e['step'] + 1} of the fallback chain{_error(e)}.",
     "cascade_ended": lambda e: (
-        f"The cascade ended{_error(e)}. Step {e['step'] + 1} may still arrive. {_watch(e)}"
+        f"The fallback chain ended{_error(e)}. "
+        f"Step {e['step'] + 1} may still arrive. {_reconciliation(e)}"
     ),
     "digest_awaited": lambda e: "Waiting for its digest to close.",
     "digest_joined": lambda e: f"Joined digest {e['digest_id']}, whose outcome it shares.",

@@ -22,7 +22,7 @@ _decode = msgspec.msgpack.Decoder(Notification).decode
 
 
 class LogRecord(NamedTuple):
-    """A record of the log. Text from the console consumer may not say where it stood."""
+    """A record of the log. Text from the console consumer may not give its position."""
 
     value: bytes
     partition: int | None = None
@@ -31,7 +31,7 @@ class LogRecord(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Ranges include both of their ends."""
+    """Which events to replay. Ranges include both of their ends."""
 
     notification_id: str | None = None
     key: str | None = None
@@ -61,6 +61,8 @@ class Selection:
 
 
 class Transition(NamedTuple):
+    """One event, with the status before and after it."""
+
     entry: LogRecord
     event: LogEvent
     before: Status | None = None
@@ -79,6 +81,8 @@ class Transition(NamedTuple):
 
 
 class Replay:
+    """Folds log records into transitions. It spills states to SQLite to bound its memory."""
+
     def __init__(self, selection: Selection, database: sqlite3.Connection) -> None:
         self._selection, self._database = selection, database
         self._recent: dict[str, Notification] = {}

@@ -1,4 +1,4 @@
-"""The entry point of a supervised process: `python -m notify.child ROLE SOCKET`."""
+"""The entry point of a supervised process: `python -m notify.runtime.child ROLE SOCKET`."""
 
 import asyncio
 import signal
@@ -21,7 +21,9 @@ from schemas.errors import NotifyError
 from streams.admin import check_topics
 
 
-class _Link:
+class _SupervisorLink:
+    """The child's end of the socket: it reports status, and takes the supervisor's requests."""
+
     def __init__(
         self, writer: asyncio.StreamWriter, report: StatusReporter, reloader: Reloader
     ) -> None:
@@ -34,19 +36,19 @@ class _Link:
             with suppress(OSError):
                 async for line in reader:
                     if line == RELOAD:
-                        self._reloader.ask()
+                        self._reloader.request_reload()
                     elif line == METRICS:
-                        self._tell(await self._report.metrics())
+                        self._send_status(await self._report.metrics())
         finally:
             reporting.cancel()
             stop.set()
 
     async def _keep_reporting(self) -> None:
         while True:
-            settled = not any(c.trouble and c.vital for c in self._tell(None).checks.values())
+            settled = not any(c.error and c.vital for c in self._send_status(None).checks.values())
             await asyncio.sleep(REPORT_EVERY if settled else 0.05)
 
-    def _tell(self, metrics: list[Family] | None) -> ProcessStatus:
+    def _send_status(self, metrics: list[Family] | None) -> ProcessStatus:
         status = ProcessStatus(
             self._report.status().checks, self._reloader.setup.policy.version, metrics
         )
@@ -64,10 +66,10 @@ async def _run(role: str, descriptor: int) -> None:
     source = ConfigSource(launch)
     try:
         reloader = Reloader(source, await source.load())
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.request_reload)
         report = StatusReporter()
         report.checks = {"config": reloader.checks, "role": lambda: STARTING.checks}
-        link = asyncio.create_task(_Link(writer, report, reloader).serve(reader, stop))
+        link = asyncio.create_task(_SupervisorLink(writer, report, reloader).serve(reader, stop))
         await run_role(role, reloader, await check_topics(reloader.setup.config), stop, report)
         link.cancel()
     finally:

@@ -1,4 +1,4 @@
-"""Being listed in Consul while we serve, through its agent's API."""
+"""Registering with Consul while the service runs, through its agent's API."""
 
 import asyncio
 import socket
@@ -17,7 +17,7 @@ from notify.monitoring.status import Check, StatusReporter
 log = structlog.get_logger()
 _TIMEOUT = aiohttp.ClientTimeout(total=3)
 _RETRY_PAUSE = 1.0
-# The agent forgets a service that has long been failing, so we tell it again now and then.
+# The agent forgets a service that has long been failing, so we register again now and then.
 _RENEW_EVERY = 60.0
 
 
@@ -26,34 +26,34 @@ async def registered(launch: Launch, port: int, report: StatusReporter) -> Async
     """An absent agent degrades our health, and stops nothing."""
     agent = f"{(launch.servicediscovery_url or '').rstrip('/')}/v1/agent/service"
     key, service = launch.servicediscovery_apikey, _definition(launch, port)
-    trouble: str | None = "not registered yet"
-    report.checks["consul"] = lambda: {"consul": Check(trouble)}
+    failure: str | None = "not registered yet"
+    report.checks["consul"] = lambda: {"consul": Check(failure)}
 
-    async def tell(action: str, body: object = None) -> None:
-        nonlocal trouble
-        before = trouble
+    async def call_agent(action: str, body: object = None) -> None:
+        nonlocal failure
+        before = failure
         try:
             async with session.put(f"{agent}/{action}", json=body, allow_redirects=False) as answer:
-                trouble = None if answer.status == 200 else f"the agent answered {answer.status}"
+                failure = None if answer.status == 200 else f"the agent answered {answer.status}"
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            trouble = f"unreachable ({type(error).__name__})"
-        if trouble and trouble != before:
-            log.error("consul.failed", action=action, cause=trouble)
+            failure = f"unreachable ({type(error).__name__})"
+        if failure and failure != before:
+            log.error("consul.failed", action=action, cause=failure)
 
     async def stay_registered() -> None:
         while True:
-            await tell("register", service)
-            await asyncio.sleep(_RETRY_PAUSE if trouble else _RENEW_EVERY)
+            await call_agent("register", service)
+            await asyncio.sleep(_RETRY_PAUSE if failure else _RENEW_EVERY)
 
     headers = {"X-Consul-Token": key} if key else {}
     async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT) as session:
-        staying = asyncio.create_task(stay_registered())
+        renewing = asyncio.create_task(stay_registered())
         try:
             yield
         finally:
-            staying.cancel()
-            await asyncio.wait([staying])
-            await tell(f"deregister/{quote(service['ID'], safe='')}")
+            renewing.cancel()
+            await asyncio.wait([renewing])
+            await call_agent(f"deregister/{quote(service['ID'], safe='')}")
 
 
 def _definition(launch: Launch, port: int) -> dict[str, Any]:

@@ -4,6 +4,6 @@ import gc
 
 
 def tune_garbage_collector() -> None:
-    """Batches make many short-lived objects and few cycles, so the collector can rest."""
+    """Batches make many short-lived objects and few cycles, so the collector can run less often."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)

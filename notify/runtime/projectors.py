@@ -20,11 +20,13 @@ _UP = Gauge("notify_projection_up", "Whether the database is being written to.",
 
 
 class Projectors:
+    """Runs one projector for each database, and follows changes to the configuration."""
+
     def __init__(self, reloader: Reloader, deployment_id: str) -> None:
         self._reloader, self._deployment = reloader, deployment_id
         self._config = reloader.setup.config
         # A tenant that leaves the configuration keeps its database, as its messages are held.
-        self._homes = _homes(self._config)
+        self._tenant_pools = _tenant_pools(self._config)
         self._running: dict[str, tuple[Projector, asyncio.Task[None]]] = {}
         self._group = asyncio.TaskGroup()
 
@@ -35,7 +37,7 @@ class Projectors:
 
     async def reload(self, setup: Setup) -> None:
         before, self._config = self._config, setup.config
-        self._homes |= _homes(setup.config)
+        self._tenant_pools |= _tenant_pools(setup.config)
         for name, (_, task) in list(self._running.items()):
             moved = setup.config.dbpools.get(name) != before.dbpools[name]
             if moved or setup.config.retention != before.retention:
@@ -44,9 +46,9 @@ class Projectors:
         self._start_missing()
 
     def checks(self) -> dict[str, Check]:
-        """The cause can name a server and its user, and anyone may ask for our health."""
+        """The cause is left out: it can name a server and its user, and health is public."""
         return {
-            f"projector:{name}": Check(projector.trouble and "waiting; see the log")
+            f"projector:{name}": Check(projector.error and "waiting; see the log")
             for name, (projector, _) in self._running.items()
         }
 
@@ -55,7 +57,7 @@ class Projectors:
         _UP.clear()
         for name, (projector, _) in self._running.items():
             _LAG.labels(name).set(projector.lag)
-            _UP.labels(name).set(projector.trouble is None)
+            _UP.labels(name).set(projector.error is None)
 
     def _start_missing(self) -> None:
         for database in Databases(self._config):
@@ -64,14 +66,16 @@ class Projectors:
                 self._running[name] = projector, self._group.create_task(projector.run())
 
     def _serves(self, pool: str) -> Callable[[str | None], bool]:
-        return lambda tenant: (self._homes.get(tenant or "") or self._home_of(tenant)) == pool
+        return lambda tenant: (
+            (self._tenant_pools.get(tenant or "") or self._pool_of_unknown(tenant)) == pool
+        )
 
-    def _home_of(self, stranger: str | None) -> str:
+    def _pool_of_unknown(self, tenant: str | None) -> str:
         # A worker can know a new tenant before we do, and its rows must not go to the wrong place.
-        if stranger and not self._reloader.trouble and self._reloader.source.files_changed():
+        if tenant and not self._reloader.error and self._reloader.source.files_changed():
             raise NotifyError("The configuration has changed, and is about to be read.", "")
         return self._config.dbpool_of(None)
 
 
-def _homes(config: Config) -> dict[str, str]:
+def _tenant_pools(config: Config) -> dict[str, str]:
     return {tenant: config.dbpool_of(tenant) for tenant in config.tenants}

@@ -1,4 +1,4 @@
-"""Taking up a changed configuration, or keeping the old one and saying why."""
+"""Reloading a changed configuration, or keeping the old one and reporting why."""
 
 import asyncio
 import os
@@ -26,32 +26,34 @@ FIXED_KEYS = (
     "event_format",
 )
 _POLL_EVERY = 1.0
-# What mends a bad configuration can be a file that only it names, which we do not watch.
+# A refused configuration is retried, since its fix may be in a file that we do not watch yet.
 _RETRY_EVERY = 3.0
 
 
 class Reloader:
+    """Watches the configuration, and passes each valid change to its listeners."""
+
     def __init__(self, source: ConfigSource, setup: Setup) -> None:
         self.source, self.setup = source, setup
         # Each is given the new setup, in order. Only the first may refuse it, by raising.
         self.listeners: list[Callable[[Setup], Awaitable[None]]] = []
         self.on_refusal: Callable[[str], None] = lambda cause: None
-        self.trouble: str | None = None
-        self._asked = asyncio.Event()
+        self.error: str | None = None
+        self._requested = asyncio.Event()
         self._retry_at = 0.0
 
-    def ask(self) -> None:
-        self._asked.set()
+    def request_reload(self) -> None:
+        self._requested.set()
 
     def checks(self) -> dict[str, Check]:
-        return {"config": Check(self.trouble and f"keeping the old one: {self.trouble}")}
+        return {"config": Check(self.error and f"keeping the old one: {self.error}")}
 
     async def run(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), _POLL_EVERY)
-            due = self._asked.is_set() or (self.trouble and time.monotonic() > self._retry_at)
-            self._asked.clear()
+                await asyncio.wait_for(self._requested.wait(), _POLL_EVERY)
+            due = self._requested.is_set() or (self.error and time.monotonic() > self._retry_at)
+            self._requested.clear()
             try:
                 if due or await self.source.changed():
                     await self._reload()
@@ -64,20 +66,20 @@ class Reloader:
         await self.source.settle()
         setup = await self.source.load()
         _check_change(self.setup.config, setup.config)
-        for take in self.listeners:
-            await take(setup)
-        self.setup, self.trouble = setup, None
+        for listener in self.listeners:
+            await listener(setup)
+        self.setup, self.error = setup, None
         log.info("config.reloaded", config=setup.policy.version, pid=os.getpid())
 
     def _refuse(self, cause: str) -> None:
-        if cause != self.trouble:
+        if cause != self.error:
             log.error("config.reload_refused", cause=cause, config=self.setup.policy.version)
             self.on_refusal(cause)
-        self.trouble, self._retry_at = cause, time.monotonic() + _RETRY_EVERY
+        self.error, self._retry_at = cause, time.monotonic() + _RETRY_EVERY
 
 
 async def update_pools(databases: Databases, config: Config) -> None:
-    """Bring a process's pools into line with a configuration. Unchanged ones stay open."""
+    """Make a process's pools match a configuration. Unchanged ones stay open."""
     before, old = databases.config.dbpools, databases.by_name
     kept = {name: old[name] for name, url in config.dbpools.items() if before.get(name) == url}
     databases.config, databases.by_name = config, Databases(config, pooled=True).by_name | kept

@@ -29,7 +29,7 @@ from schemas.log import ConfigRefused, ConfigReloaded
 from streams.admin import check_topics
 
 log = structlog.get_logger()
-_CHILDREN_PATIENCE = 5
+_CHILD_RELOAD_TIMEOUT = 5
 _MACOS_OPEN_MAX = 10_240  # It has no hard limit, and yet refuses more.
 
 
@@ -71,7 +71,7 @@ async def run_service(launch: Launch) -> None:
         log.info("service.started", roles=launch.roles, port=port, config=setup.policy.version)
         async with asyncio.TaskGroup() as group:
             if launch.servicediscovery_url:
-                group.create_task(_stay_listed(launch, port, report, stop))
+                group.create_task(_stay_registered(launch, port, report, stop))
             if alone:
                 job = run_role(next(iter(roles.values())), reloader, deployment, stop, report)
             else:
@@ -108,8 +108,8 @@ def _roles(launch: Launch, setup: Setup) -> dict[str, str]:
 
 def _write_checks(client: Client) -> dict[str, Check]:
     """After an outage, Kafka answers some time before our writes go through again."""
-    trouble = "Kafka is not confirming them" if client.publisher.failing else None
-    return {"writes": Check(trouble, vital=True)}
+    error = "Kafka is not confirming them" if client.publisher.failing else None
+    return {"writes": Check(error, vital=True)}
 
 
 def _follow_reloads(
@@ -117,11 +117,11 @@ def _follow_reloads(
 ) -> None:
     client, actor = api.client, f"service:{launch.sid}" if launch.sid else "service"
 
-    async def take(setup: Setup) -> None:
+    async def on_reload(setup: Setup) -> None:
         credentials = Credentials(setup, launch.jwt_public_key)
         # Workers first, or we would accept for a new tenant what they would then reject.
         with suppress(TimeoutError):
-            async with asyncio.timeout(_CHILDREN_PATIENCE):
+            async with asyncio.timeout(_CHILD_RELOAD_TIMEOUT):
                 for child in children:
                     await child.running_under(setup.policy.version)
         old, client.setup = client.setup, setup
@@ -132,21 +132,21 @@ def _follow_reloads(
             await old.close()
 
     def on_hangup() -> None:
-        reloader.ask()
+        reloader.request_reload()
         for child in children:
-            child.ask()
+            child.request_reload()
 
     def on_refusal(cause: str) -> None:
         client.record(ConfigRefused, actor, cause=cause)
 
-    reloader.listeners.append(take)
+    reloader.listeners.append(on_reload)
     reloader.on_refusal = on_refusal
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hangup)
 
 
-async def _stay_listed(
+async def _stay_registered(
     launch: Launch, port: int, report: StatusReporter, stop: asyncio.Event
 ) -> None:
-    """We leave the list as soon as we are told to stop, while we still answer."""
+    """Deregister as soon as we are told to stop, while requests are still answered."""
     async with registered(launch, port, report):
         await stop.wait()

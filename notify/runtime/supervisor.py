@@ -1,4 +1,4 @@
-"""Keeping a role's process alive, and hearing how it is."""
+"""Keeping a role's process alive, and receiving its status."""
 
 import asyncio
 import socket
@@ -19,45 +19,47 @@ REPORT_EVERY = 0.5
 REFUSED = 78
 # What a supervisor may ask of its child.
 RELOAD, METRICS = b"reload\n", b"metrics\n"
-_SILENCE = 10.0
+_REPORT_TIMEOUT = 10.0
 _METRICS_TIMEOUT = 3
 _RESTART_PAUSE = 1.0
 
 
 class Child:
+    """Runs one role in a child process, restarts it, and holds its latest status."""
+
     def __init__(self, name: str, role: str, launch: Launch) -> None:
         self.name, self._role, self._launch = name, role, launch
-        self._status, self._heard_at = STARTING, time.monotonic()
+        self._status, self._reported_at = STARTING, time.monotonic()
         self._ever_ready = False
         self._writer: asyncio.StreamWriter | None = None
-        self._heard = asyncio.Condition()
+        self._reported = asyncio.Condition()
         self._metrics: list[Family] | None = None
 
     def status(self) -> ProcessStatus:
-        if time.monotonic() - self._heard_at > _SILENCE:
+        if time.monotonic() - self._reported_at > _REPORT_TIMEOUT:
             return ProcessStatus({"process": Check("it has stopped reporting", vital=True)})
         return self._status
 
     async def metrics(self) -> list[Family]:
-        """Nothing from a child that is starting or stuck: old values would pass for new."""
+        """Empty for a child that is starting or stuck, since stale values would look current."""
         if self._status is STARTING:
             return []
         before = self._metrics
         self._send(METRICS)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_METRICS_TIMEOUT), self._heard:
-                await self._heard.wait_for(lambda: self._metrics is not before)
+            async with asyncio.timeout(_METRICS_TIMEOUT), self._reported:
+                await self._reported.wait_for(lambda: self._metrics is not before)
                 return self._metrics or []
         return []
 
-    def ask(self) -> None:
+    def request_reload(self) -> None:
         """Have it read the configuration again."""
         self._send(RELOAD)
 
     async def running_under(self, version: str) -> None:
-        """Returns once it has taken up this version of the configuration, as it does by itself."""
-        async with self._heard:
-            await self._heard.wait_for(lambda: self._status.config == version)
+        """Wait until the child, which reloads by itself, has this version of the configuration."""
+        async with self._reported:
+            await self._reported.wait_for(lambda: self._status.config == version)
 
     async def supervise(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
@@ -104,11 +106,11 @@ class Child:
         with suppress(OSError, msgspec.DecodeError):
             async for line in reader:
                 self._status = msgspec.json.decode(line, type=ProcessStatus)
-                self._heard_at = time.monotonic()
-                self._ever_ready |= not any(c.trouble for c in self._status.checks.values())
+                self._reported_at = time.monotonic()
+                self._ever_ready |= not any(c.error for c in self._status.checks.values())
                 self._metrics = self._status.metrics or self._metrics
-                async with self._heard:
-                    self._heard.notify_all()
+                async with self._reported:
+                    self._reported.notify_all()
 
     def _send(self, line: bytes) -> None:
         if self._writer and not self._writer.is_closing():

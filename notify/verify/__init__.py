@@ -1,1 +1,1 @@
-"""Reading the log back: `verify` balances the books, and `replay` shows what happened."""
+"""`notify verify`: checking the inputs, answers, tables and Postgres against the log."""

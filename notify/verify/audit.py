@@ -1,4 +1,4 @@
-"""The checks on one dossier.
+"""The checks on one notification's source records.
 
 Kafka's topics cannot be read at one instant. So the log's end is noted first (the floor), then the
 tables and answers are read, and then the rest of the log. Each must agree with the fold at the
@@ -17,12 +17,12 @@ from delivery.state import Notification
 from notify.verify.history import FoldedEvent, Removed, fold
 from notify.verify.postgres import Snapshot
 from notify.verify.report import Discrepancy, Finding, Kind
-from notify.verify.source_records import Dossier, decode_answer
+from notify.verify.source_records import NotificationRecords, decode_answer
 from schemas.events import Corrected, Verdict
 from schemas.vocabulary import Origin, Status
 from streams.topics import Topics
 
-_Said = tuple[str, str, int, str]  # A topic, a generation, a run and a status.
+_Published = tuple[str, str, int, str]  # A topic, a generation, a run and a status.
 
 
 @dataclass(slots=True)
@@ -36,7 +36,10 @@ class Result:
 
 
 class Audit:
-    """`horizons` gives, for each topic that retention has cut, the latest time it may have cut."""
+    """Compares each notification's source records with the fold of its events, in one partition.
+
+    `horizons` gives, for each topic that retention has cut, the latest time it may have cut.
+    """
 
     def __init__(
         self,
@@ -52,33 +55,33 @@ class Audit:
         # Generations sort by time.
         self._last_removed = new_generation(cut, Origin("", 0, -1)) if cut else ""
 
-    def check(self, dossier: Dossier) -> Result:
-        history = fold(dossier.events)
+    def check(self, records: NotificationRecords) -> Result:
+        history = fold(records.events)
         steps, result = history.steps, Result([])
-        whole = {step.state.generation for step in steps}
+        complete = {step.state.generation for step in steps}
 
         def removed(generation: str) -> bool:
-            gone = generation not in whole and "" < generation <= self._last_removed
+            gone = generation not in complete and "" < generation <= self._last_removed
             result.history_removed |= gone
             return gone
 
         found: list[Finding]
-        if stray := [event for event in history.headless if not removed(event.generation)]:
+        if stray := [event for event in history.orphans if not removed(event.generation)]:
             found = [(Kind.BROKEN_HISTORY, f"the log lacks what came before event {stray[0].seq}")]
         elif history.broken:
             found = [(Kind.BROKEN_HISTORY, history.broken)]
         else:
             found = [
-                *_promises(steps, len(whole), self._topics),
-                *self._table(dossier, steps, removed),
-                *self._content(dossier, steps, removed),
-                *self._answers(dossier, steps, removed, result),
-                *self._snapshot.compare(self._partition, dossier, steps, removed),
+                *_invariants(steps, len(complete), self._topics),
+                *self._table(records, steps, removed),
+                *self._content(records, steps, removed),
+                *self._answers(records, steps, removed, result),
+                *self._snapshot.compare(self._partition, records, steps, removed),
             ]
-        result.discrepancies = [Discrepancy(kind, dossier.id, detail) for kind, detail in found]
+        result.discrepancies = [Discrepancy(kind, records.id, detail) for kind, detail in found]
         if steps:
             offset, _, state = steps[-1]
-            result.generations, result.open = len(whole), state.finished_at is None
+            result.generations, result.open = len(complete), state.finished_at is None
             result.unprojected = offset >= self._snapshot.projected(self._partition, state.tenant)
         return result
 
@@ -90,10 +93,10 @@ class Audit:
         return [*steps[index - 1 :]] if index else [None, *steps]
 
     def _table(
-        self, dossier: Dossier, steps: list[FoldedEvent], removed: Removed
+        self, records: NotificationRecords, steps: list[FoldedEvent], removed: Removed
     ) -> Iterator[Finding]:
         try:
-            row = None if dossier.row is None else NOTIFICATIONS.decode(dossier.row)
+            row = None if records.row is None else NOTIFICATIONS.decode(records.row)
         except ValueError:
             yield Kind.UNREADABLE, "its row in the notifications table cannot be decoded"
             return
@@ -108,9 +111,9 @@ class Audit:
             yield Kind.TABLE_DIFFERS, f"the table has {_brief(row)}; the log has {_brief(expected)}"
 
     def _content(
-        self, dossier: Dossier, steps: list[FoldedEvent], removed: Removed
+        self, records: NotificationRecords, steps: list[FoldedEvent], removed: Removed
     ) -> Iterator[Finding]:
-        held = {g for g, value in dossier.content.items() if value is not None and not removed(g)}
+        held = {g for g, value in records.content.items() if value is not None and not removed(g)}
         possible = [
             {step.state.generation} if step and step.state.has_content else set()
             for step in self._from_floor(steps)
@@ -123,37 +126,46 @@ class Audit:
             yield Kind.CONTENT_DIFFERS, "the outbox lacks content that the log says is kept"
 
     def _answers(
-        self, dossier: Dossier, steps: list[FoldedEvent], removed: Removed, result: Result
+        self,
+        records: NotificationRecords,
+        steps: list[FoldedEvent],
+        removed: Removed,
+        result: Result,
     ) -> Iterator[Finding]:
-        published: list[_Said] = []
-        for topic, value in dossier.answers:
+        published: list[_Published] = []
+        for topic, value in records.answers:
             answer = decode_answer(value)
             # Run 0 answers a rejected request, which has no history.
             if answer.run and not removed(answer.generation or ""):
                 published.append((topic, answer.generation or "", answer.run, answer.status))
-        verdicts = [(self._said(step), step) for step in steps if _is_published(step.event)]
-        if published == [said for said, _ in verdicts]:
+        verdicts = [(self._as_published(step), step) for step in steps if _is_published(step.event)]
+        if published == [answer_key for answer_key, _ in verdicts]:
             return
         unmatched = Counter(published)
-        for said, step in reversed(verdicts):
-            horizon = self._horizons.get(said[0])
+        for answer_key, step in reversed(verdicts):
+            horizon = self._horizons.get(answer_key[0])
             if step.offset >= self._floor:
                 continue
-            if unmatched[said]:
-                unmatched[said] -= 1
+            if unmatched[answer_key]:
+                unmatched[answer_key] -= 1
             elif horizon and step.event.at <= horizon:
                 result.answers_removed += 1
             else:
-                yield Kind.ANSWER_MISSING, f"{said[0]} lacks run {said[2]}'s answer, {said[3]}"
-        unmatched -= Counter(said for said, step in verdicts if step.offset >= self._floor)
-        for said in unmatched:
-            topic, _, run, status = said
-            if any(said == known for known, _ in verdicts):
+                yield (
+                    Kind.ANSWER_MISSING,
+                    f"{answer_key[0]} lacks run {answer_key[2]}'s answer, {answer_key[3]}",
+                )
+        unmatched -= Counter(
+            answer_key for answer_key, step in verdicts if step.offset >= self._floor
+        )
+        for answer_key in unmatched:
+            topic, _, run, status = answer_key
+            if any(answer_key == known for known, _ in verdicts):
                 yield Kind.ANSWER_REPEATED, f"{topic} has run {run}'s answer more than once"
             else:
                 yield Kind.ANSWER_UNFOUNDED, f"{topic} says {status} of run {run}; the log does not"
 
-    def _said(self, step: FoldedEvent) -> _Said:
+    def _as_published(self, step: FoldedEvent) -> _Published:
         topics, state = self._topics, step.state
         topic = topics.delivered if state.status is Status.DELIVERED else topics.failed
         if isinstance(step.event, Corrected):
@@ -165,7 +177,7 @@ def _is_published(event: object) -> bool:
     return event.changes_answer if isinstance(event, Corrected) else isinstance(event, Verdict)
 
 
-def _promises(steps: list[FoldedEvent], generations: int, topics: Topics) -> Iterator[Finding]:
+def _invariants(steps: list[FoldedEvent], generations: int, topics: Topics) -> Iterator[Finding]:
     if steps and not next_steps(last := steps[-1].state):
         yield Kind.NO_NEXT_STEP, f"it is {last.status}, and nothing is due"
     if generations > 1:

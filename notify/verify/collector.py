@@ -1,4 +1,4 @@
-"""Reading one partition's log, tables and answers into papers."""
+"""Reading one partition's log, tables and answers into source records."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from agents.tables import AUXILIARY, NOTIFICATIONS, OUTBOX
 from notify.verify.groups import Groups
 from notify.verify.inputs import Inputs, origin_of
 from notify.verify.report import Discrepancy, Kind, Report
-from notify.verify.source_records import Paper, Papers, Source, decode_answer
+from notify.verify.source_records import Source, SourceRecord, SourceRecordStore, decode_answer
 from schemas.auxiliary import SealedList
 from schemas.errors import NotifyError
 from schemas.events import Event
@@ -25,26 +25,28 @@ _LOG, _TABLE, _OUTBOX, _ANSWER = map(int, (Source.LOG, Source.TABLE, Source.OUTB
 
 
 class Collector:
+    """Reads one partition of each topic, and stores its records by notification."""
+
     def __init__(
         self,
         topics: Topics,
         partition: int,
-        papers: Papers,
+        store: SourceRecordStore,
         inputs: Inputs,
         groups: Groups,
         report: Report,
     ) -> None:
-        self._papers, self._inputs, self._report = papers, inputs, report
+        self._store, self._inputs, self._report = store, inputs, report
         self._groups = groups
         self._partition, self.log = partition, (topics.log, partition)
-        self._filers: dict[str, Callable[[list[KafkaRecord]], list[Paper]]] = {
+        self._readers: dict[str, Callable[[list[KafkaRecord]], list[SourceRecord]]] = {
             topics.log: self._events,
             topics.changelog(NOTIFICATIONS.name): self._rows,
             topics.changelog(OUTBOX.name): self._content,
             topics.changelog(AUXILIARY.name): self._lists,
             **dict.fromkeys((topics.delivered, topics.failed, topics.corrected), self._answers),
         }
-        self.places: list[Place] = [(topic, partition) for topic in self._filers]
+        self.places: list[Place] = [(topic, partition) for topic in self._readers]
         self._positions: dict[str, int] = {}
 
     async def read(
@@ -55,7 +57,7 @@ class Collector:
             await asyncio.sleep(settle)
             ends = {place: end for place, end in (await reader.ends()).items() if place in wanted}
             async for records in reader.until(ends):
-                self._papers.add(self._filers[records[0].topic](records))
+                self._store.add(self._readers[records[0].topic](records))
                 on_records(len(records))
         if reader.gaps:
             raise NotifyError(
@@ -64,8 +66,8 @@ class Collector:
             )
         self._inputs.note(self._partition, self._positions, ends[self.log])
 
-    def _events(self, records: list[KafkaRecord]) -> list[Paper]:
-        papers: list[Paper] = []
+    def _events(self, records: list[KafkaRecord]) -> list[SourceRecord]:
+        found: list[SourceRecord] = []
         events = []
         for record in records:
             try:
@@ -75,7 +77,7 @@ class Collector:
                 continue
             events.append(event)
             if isinstance(event, Event):
-                papers.append((event.notification_id, _LOG, "", record.offset, record.value))
+                found.append((event.notification_id, _LOG, "", record.offset, record.value))
             elif isinstance(event, InputLost):
                 first = Origin(event.topic, event.partition, event.first_offset)
                 detail = f"retention removed offsets {first.offset} to {event.last_offset} unread"
@@ -83,9 +85,9 @@ class Collector:
         self._inputs.account(map(origin_of, events))
         self._groups.note_events(events, judged=True)
         self._report.checked["events"] += len(records)
-        return papers
+        return found
 
-    def _rows(self, records: list[KafkaRecord]) -> list[Paper]:
+    def _rows(self, records: list[KafkaRecord]) -> list[SourceRecord]:
         latest = {record.key: record for record in records}
         if record := latest.get(POSITIONS_KEY):
             try:
@@ -94,40 +96,40 @@ class Collector:
                 self._unreadable(record, "the input positions cannot be decoded")
         return [(_key(r), _TABLE, "", r.offset, r.value) for r in latest.values() if is_row(r.key)]
 
-    def _content(self, records: list[KafkaRecord]) -> list[Paper]:
-        papers: list[Paper] = []
+    def _content(self, records: list[KafkaRecord]) -> list[SourceRecord]:
+        found: list[SourceRecord] = []
         for record in records:
             if is_row(record.key):
                 generation, _, notification_id = _key(record).partition("-")
                 held = None if record.value is None else b""
-                papers.append((notification_id, _OUTBOX, generation, record.offset, held))
-        return papers
+                found.append((notification_id, _OUTBOX, generation, record.offset, held))
+        return found
 
-    def _lists(self, records: list[KafkaRecord]) -> list[Paper]:
+    def _lists(self, records: list[KafkaRecord]) -> list[SourceRecord]:
         for record in records:
             if record.value and (record.key or b"").startswith(b"list/"):
                 try:
-                    note = AUXILIARY.decode(record.value)
+                    row = AUXILIARY.decode(record.value)
                 except ValueError:
                     self._unreadable(record, "a list's seal cannot be decoded")
                 else:
-                    if isinstance(note, SealedList):
-                        self._groups.note_list(note)
+                    if isinstance(row, SealedList):
+                        self._groups.note_list(row)
         return []
 
-    def _answers(self, records: list[KafkaRecord]) -> list[Paper]:
+    def _answers(self, records: list[KafkaRecord]) -> list[SourceRecord]:
         self._report.checked["answers"] += len(records)
-        papers: list[Paper] = []
+        found: list[SourceRecord] = []
         for record in records:
             try:
-                said = msgspec.json.encode(
+                answer = msgspec.json.encode(
                     decode_answer(as_json(record.topic, record.value or b""))
                 )
             except ValueError:
                 self._unreadable(record, "it is not an answer")
             else:
-                papers.append((_key(record), _ANSWER, record.topic, record.offset, said))
-        return papers
+                found.append((_key(record), _ANSWER, record.topic, record.offset, answer))
+        return found
 
     def _unreadable(self, record: KafkaRecord, detail: str) -> None:
         place = Origin(record.topic, record.partition, record.offset)

@@ -44,8 +44,11 @@ _UNWRITTEN = 1
 
 
 class Groups:
-    """Only what the first reading of a partition finds is judged. All are then read to their ends
-    again, so whatever led to it has been seen too."""
+    """Checks that lists' members and digests' items are all accounted for.
+
+    Only what the first reading of a partition finds is judged. Every partition is then read to its
+    end again, so the events that led to those have been seen too.
+    """
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -78,7 +81,7 @@ class Groups:
                 execute("INSERT OR IGNORE INTO answered VALUES (?, ?)", answer)
 
     @property
-    def balanced(self) -> bool:
+    def consistent(self) -> bool:
         return next(self._findings(), None) is None
 
     def conclude(self, report: Report, horizon: datetime | None) -> None:
@@ -94,6 +97,6 @@ class Groups:
         for list_id, members, at, accounted in self._database.execute(_SHORT_LISTS):
             detail = f"{members - accounted} of its {members} members are not accepted or refused"
             yield Discrepancy(Kind.MEMBER_UNACCOUNTED, ORIGIN_PREFIX + list_id, detail), at
-        for words, query in _MISMATCHES.items():
+        for message, query in _MISMATCHES.items():
             for item, digest, at in self._database.execute(query):
-                yield Discrepancy(Kind.DIGEST_DIFFERS, item, words.format(digest)), at
+                yield Discrepancy(Kind.DIGEST_DIFFERS, item, message.format(digest)), at

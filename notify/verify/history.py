@@ -14,6 +14,8 @@ Removed = Callable[[str], bool]
 
 
 class FoldedEvent(NamedTuple):
+    """An event, with its offset and the state after it."""
+
     offset: int
     event: Event
     state: Notification
@@ -27,7 +29,7 @@ class FoldedEvent(NamedTuple):
 @dataclass(slots=True)
 class History:
     steps: list[FoldedEvent] = field(default_factory=list)
-    headless: list[Event] = field(default_factory=list)  # Those before any that opens a history.
+    orphans: list[Event] = field(default_factory=list)  # Those before any that opens a history.
     broken: str | None = None
 
 
@@ -42,7 +44,7 @@ def fold(records: Iterable[tuple[int, bytes]]) -> History:
                 raise BrokenHistory("it was accepted again while it was still open")
         except BrokenHistory as error:
             if state is None:
-                history.headless.append(event)
+                history.orphans.append(event)
                 continue
             history.broken = f"at offset {offset}: {error}"
             break

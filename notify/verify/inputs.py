@@ -35,7 +35,7 @@ FETCH_WAIT_MS = 10
 
 
 def origin_of(value: object) -> Origin | None:
-    """The input record, or list member, that an event or a command answers for."""
+    """The input record, or list member, that an event or a command accounts for."""
     if type(value) is ListMemberRefused:
         return Origin(ORIGIN_PREFIX + value.list_id, 0, value.line)
     if type(value) is Origin:
@@ -45,6 +45,8 @@ def origin_of(value: object) -> Origin | None:
 
 
 class Inputs:
+    """Checks that every request that a worker has read is accounted for."""
+
     def __init__(
         self, config: Config, database: sqlite3.Connection, report: Report, groups: Groups
     ) -> None:
@@ -61,7 +63,7 @@ class Inputs:
         )
 
     def note(self, partition: int, positions: dict[str, int], log_offset: int) -> None:
-        """How far a partition's owner had read, and how far its log has been accounted."""
+        """How far a partition's owner had read, and how far its log has been read here."""
         self._positions |= {(topic, partition): at for topic, at in positions.items()}
         self._read_to |= {(t, partition): positions.get(t) for t in self._commands}
         self._read_to[self._topics.log, partition] = log_offset
@@ -85,7 +87,7 @@ class Inputs:
                 on_records(len(records))
 
     async def gather(self, partition: int) -> None:
-        """Call it once every position is noted: an input's account may be in any partition."""
+        """Call it once every position is noted: any partition may account for an input."""
         topics = [self._topics.log, self._topics.rejected, *self._commands]
         starts = {(topic, partition): self._read_to[topic, partition] for topic in topics}
         async with Reader(self._kafka, starts, wait_ms=FETCH_WAIT_MS) as reader:
@@ -102,8 +104,8 @@ class Inputs:
 
     async def _account_for_parked(self, partition: int) -> None:
         """A request that waits for its Avro schema is on its way too."""
-        notes, parked = (self._topics.changelog(AUXILIARY.name), partition), set[Origin]()
-        async with Reader(self._kafka, {notes: None}, wait_ms=FETCH_WAIT_MS) as reader:
+        auxiliary, parked = (self._topics.changelog(AUXILIARY.name), partition), set[Origin]()
+        async with Reader(self._kafka, {auxiliary: None}, wait_ms=FETCH_WAIT_MS) as reader:
             async for records in reader.until(await reader.ends()):
                 for record in records:
                     if origin := parked_origin(record.key):
@@ -111,11 +113,11 @@ class Inputs:
         self.account(parked, settled=False)
 
     @property
-    def balanced(self) -> bool:
+    def consistent(self) -> bool:
         return self._database.execute(_UNACCOUNTED).fetchone() is None
 
     def conclude(self, horizon: datetime | None) -> None:
-        """Retention may have removed the account of an input from before `horizon`."""
+        """Retention may have removed the record that accounts for an input before `horizon`."""
         (unsettled,) = self._database.execute(_UNSETTLED).fetchone()
         for topic, partition, offset, timestamp in self._database.execute(_UNACCOUNTED):
             unsettled -= 1

@@ -9,7 +9,7 @@ from psycopg.rows import tuple_row
 
 from notify.verify.history import FoldedEvent, Removed
 from notify.verify.report import Finding, Kind
-from notify.verify.source_records import Dossier, Papers, Source
+from notify.verify.source_records import NotificationRecords, Source, SourceRecordStore
 from projections.batch import ATTEMPT, DELIVERY
 from projections.database import Connection, Databases
 from projections.fold import Fold, decode_snapshot
@@ -26,12 +26,16 @@ _Key = tuple[int, str, tuple[Any, ...]]  # A source, a dbpool and a primary key.
 
 
 class Snapshot:
+    """A consistent copy of each database's delivery rows, to compare with the log."""
+
     def __init__(self, config: Config) -> None:
         self._config, self._log = config, Topics(config).log
         self._offsets: dict[str, Offsets] = {}
         self._columns: dict[int, list[str]] = {}
 
-    async def take(self, deployment: str, papers: Papers, on_rows: Callable[[int], None]) -> None:
+    async def take(
+        self, deployment: str, store: SourceRecordStore, on_rows: Callable[[int], None]
+    ) -> None:
         for database in Databases(self._config):
             async with database.connect() as connection, connection.transaction():
                 await connection.execute(
@@ -40,19 +44,23 @@ class Snapshot:
                 )
                 self._offsets[database.name] = await stored_offsets(connection, deployment)
                 for source in _TARGETS:
-                    await self._copy(connection, database.name, source, papers, on_rows)
+                    await self._copy(connection, database.name, source, store, on_rows)
 
     def projected(self, partition: int, tenant: str | None) -> int:
         """The offset of the log that this tenant's database has reached."""
         return self._offsets[self._config.dbpool_of(tenant)].get((self._log, partition), 0)
 
     def compare(
-        self, partition: int, dossier: Dossier, steps: list[FoldedEvent], removed: Removed
+        self,
+        partition: int,
+        records: NotificationRecords,
+        steps: list[FoldedEvent],
+        removed: Removed,
     ) -> Iterator[Finding]:
         expected = self._expected(partition, steps)
-        if expected == dossier.stored:
+        if expected == records.stored:
             return
-        wanted, held = self._by_key(expected), self._by_key(dossier.stored)
+        wanted, held = self._by_key(expected), self._by_key(records.stored)
         pruned = self._prunable(steps)
         for key in wanted | held:
             source, pool, _ = key
@@ -101,14 +109,14 @@ class Snapshot:
         connection: Connection,
         pool: str,
         source: Source,
-        papers: Papers,
+        store: SourceRecordStore,
         on_rows: Callable[[int], None],
     ) -> None:
         async with connection.cursor("verify", binary=True, row_factory=tuple_row) as cursor:
             await cursor.execute(f"SELECT * FROM {_TARGETS[source].name}")
             self._columns[source] = [column.name for column in cursor.description or ()]
             while rows := await cursor.fetchmany(_PAGE):
-                papers.keep_stored(source, pool, [(row[0], _encode(row)) for row in rows])
+                store.keep_stored(source, pool, [(row[0], _encode(row)) for row in rows])
                 on_rows(len(rows))
 
 

@@ -39,6 +39,8 @@ class Discrepancy(Record):
 
 @dataclass(slots=True)
 class Report:
+    """What was checked, what is pending or uncheckable, and each discrepancy."""
+
     checked: Counter[str] = field(default_factory=Counter)
     waiting: Counter[str] = field(default_factory=Counter)  # Work on its way is no discrepancy.
     uncheckable: Counter[str] = field(default_factory=Counter)

@@ -1,4 +1,4 @@
-"""Balancing the books of a deployment, while it runs. Nothing is written but a temporary file."""
+"""Verifying a deployment while it runs. Nothing is written but a temporary file."""
 
 import asyncio
 import sqlite3
@@ -7,8 +7,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 
-from notify.verify import groups, inputs
-from notify.verify import source_records as papers
+from notify.verify import groups, inputs, source_records
 from notify.verify.audit import Audit
 from notify.verify.collector import Collector
 from notify.verify.postgres import Snapshot
@@ -26,13 +25,15 @@ Progress = Callable[[str, int], None]
 
 # A transaction becomes visible topic by topic. What looks wrong is read again after this long.
 SETTLE_SECONDS = 1.0
-_TURN = 500
+_YIELD_EVERY = 500
 
 
-async def verify(config: Config, progress: Progress = lambda stage, count: None) -> Report:
+async def verify_deployment(
+    config: Config, progress: Progress = lambda stage, count: None
+) -> Report:
     started = time.monotonic()
     deployment = await check_topics(config)
-    schema = papers.SCHEMA + inputs.SCHEMA + groups.SCHEMA
+    schema = source_records.SCHEMA + inputs.SCHEMA + groups.SCHEMA
     with scratch(schema) as database, explained(config.kafka):
         report = await _Verification(config, database, progress).run(deployment.id)
     report.seconds = time.monotonic() - started
@@ -40,18 +41,20 @@ async def verify(config: Config, progress: Progress = lambda stage, count: None)
 
 
 class _Verification:
+    """One run of `notify verify`: Postgres, then each partition, then the inputs."""
+
     def __init__(self, config: Config, database: sqlite3.Connection, progress: Progress) -> None:
         self._config, self._topics, self._progress = config, Topics(config), progress
         self._report = Report()
         self._report.checked.update(inputs=0, events=0, notifications=0, answers=0, postgres_rows=0)
-        self._papers = papers.Papers(database, config.kafka.partitions)
+        self._store = source_records.SourceRecordStore(database, config.kafka.partitions)
         self._groups = groups.Groups(database)
         self._inputs = inputs.Inputs(config, database, self._report, self._groups)
         self._snapshot = Snapshot(config)
 
     async def run(self, deployment: str) -> Report:
         # Postgres first: whatever it has projected is then in the log that we read.
-        await self._snapshot.take(deployment, self._papers, self._count_rows)
+        await self._snapshot.take(deployment, self._store, self._count_rows)
         horizons = await find_horizons(self._config)
         for partition in range(self._config.kafka.partitions):
             await self._check_partition(partition, horizons)
@@ -65,9 +68,9 @@ class _Verification:
     async def _check_partition(self, partition: int, horizons: dict[Place, datetime]) -> None:
         kafka = self._config.kafka
         advance = partial(self._progress, f"Partition {partition + 1} of {kafka.partitions}")
-        self._papers.begin(partition)
+        self._store.begin(partition)
         collector = Collector(
-            self._topics, partition, self._papers, self._inputs, self._groups, self._report
+            self._topics, partition, self._store, self._inputs, self._groups, self._report
         )
         starts = dict.fromkeys(collector.places)
         async with Reader(kafka, starts, wait_ms=inputs.FETCH_WAIT_MS) as reader:
@@ -81,16 +84,16 @@ class _Verification:
                 await self._audit(audit, advance, again=True)
 
     async def _audit(self, audit: Audit, advance: Callable[[int], None], *, again: bool) -> bool:
-        """Whether any dossier needs a second look."""
-        report, doubts = self._report, False
-        for index, dossier in enumerate(self._papers.dossiers(suspects=again), 1):
-            if index % _TURN == 0:
-                advance(_TURN)
+        """Whether any notification must be checked again."""
+        report, suspects_found = self._report, False
+        for index, records in enumerate(self._store.by_notification(suspects=again), 1):
+            if index % _YIELD_EVERY == 0:
+                advance(_YIELD_EVERY)
                 await asyncio.sleep(0)
-            result = audit.check(dossier)
+            result = audit.check(records)
             if result.discrepancies and not again:
-                self._papers.suspect(dossier.id)
-                doubts = True
+                self._store.suspect(records.id)
+                suspects_found = True
                 continue
             for discrepancy in result.discrepancies:
                 report.add(discrepancy)
@@ -99,7 +102,7 @@ class _Verification:
             report.waiting["notifications_behind_in_postgres"] += result.unprojected
             report.uncheckable["notifications"] += result.history_removed
             report.uncheckable["answers"] += result.answers_removed
-        return doubts
+        return suspects_found
 
     async def _check_inputs(self, horizons: dict[Place, datetime]) -> None:
         partitions = range(self._config.kafka.partitions)
@@ -107,7 +110,7 @@ class _Verification:
             await self._inputs.read(partition, partial(self._progress, "Reading requests"))
         for partition in partitions:
             await self._inputs.gather(partition)
-        if not (self._inputs.balanced and self._groups.balanced):
+        if not (self._inputs.consistent and self._groups.consistent):
             await asyncio.sleep(SETTLE_SECONDS)
             for partition in partitions:
                 await self._inputs.gather(partition)

@@ -1,4 +1,4 @@
-"""Everything that was written about each notification, sorted on disk into one dossier each."""
+"""Everything that was written about each notification, grouped by its id on disk."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -16,13 +16,13 @@ from schemas.vocabulary import Record
 SCHEMA = """
 PRAGMA page_size=16384;
 PRAGMA secure_delete=OFF;
-CREATE TABLE paper (id, source, place, position, value);
+CREATE TABLE source_record (id, source, place, position, value);
 CREATE TABLE stored (partition, id, source, place, value);
 CREATE INDEX stored_by_partition ON stored (partition);
 CREATE TABLE suspect (id PRIMARY KEY) WITHOUT ROWID;
 """
-_ALL = "SELECT * FROM paper ORDER BY id, rowid"
-_SUSPECTS = "SELECT * FROM paper WHERE id IN suspect ORDER BY id, rowid"
+_ALL = "SELECT * FROM source_record ORDER BY id, rowid"
+_SUSPECTS = "SELECT * FROM source_record WHERE id IN suspect ORDER BY id, rowid"
 
 
 class Source(IntEnum):
@@ -45,11 +45,13 @@ class BareAnswer(Record):
 decode_answer = msgspec.json.Decoder(BareAnswer).decode
 
 # An id, a `Source`, which topic, key or database it is from, an offset, and the value.
-Paper = tuple[str, int, str, int, bytes | None]
+SourceRecord = tuple[str, int, str, int, bytes | None]
 
 
 @dataclass(slots=True)
-class Dossier:
+class NotificationRecords:
+    """One notification's records from every source."""
+
     id: str
     events: list[tuple[int, bytes]] = field(default_factory=list)
     row: bytes | None = None
@@ -58,8 +60,11 @@ class Dossier:
     stored: list[tuple[int, str, bytes]] = field(default_factory=list)
 
 
-class Papers:
-    """Holds one partition of Kafka at a time, and all of one snapshot of Postgres."""
+class SourceRecordStore:
+    """Groups source records by notification, in SQLite.
+
+    It holds one partition of Kafka at a time, and all of one snapshot of Postgres.
+    """
 
     def __init__(self, database: sqlite3.Connection, partitions: int) -> None:
         self._database, self._partitions = database, partitions
@@ -71,32 +76,33 @@ class Papers:
         )
 
     def begin(self, partition: int) -> None:
-        self._database.executescript("DELETE FROM paper; DELETE FROM suspect;")
+        self._database.executescript("DELETE FROM source_record; DELETE FROM suspect;")
         self._database.execute(
-            "INSERT INTO paper SELECT id, source, place, 0, value FROM stored WHERE partition = ?",
+            "INSERT INTO source_record"
+            " SELECT id, source, place, 0, value FROM stored WHERE partition = ?",
             [partition],
         )
 
-    def add(self, papers: Iterable[Paper]) -> None:
-        self._database.executemany("INSERT INTO paper VALUES (?, ?, ?, ?, ?)", papers)
+    def add(self, records: Iterable[SourceRecord]) -> None:
+        self._database.executemany("INSERT INTO source_record VALUES (?, ?, ?, ?, ?)", records)
 
     def suspect(self, notification_id: str) -> None:
         self._database.execute("INSERT INTO suspect VALUES (?)", [notification_id])
 
-    def dossiers(self, *, suspects: bool) -> Iterator[Dossier]:
+    def by_notification(self, *, suspects: bool) -> Iterator[NotificationRecords]:
         log, table, outbox, answer = Source.LOG, Source.TABLE, Source.OUTBOX, Source.ANSWER
         rows = self._database.execute(_SUSPECTS if suspects else _ALL)
-        for notification_id, papers in groupby(rows, itemgetter(0)):
-            dossier = Dossier(notification_id)
-            for _, source, place, offset, value in papers:
+        for notification_id, group in groupby(rows, itemgetter(0)):
+            records = NotificationRecords(notification_id)
+            for _, source, place, offset, value in group:
                 if source == log:
-                    dossier.events.append((offset, value))
+                    records.events.append((offset, value))
                 elif source == table:
-                    dossier.row = value
+                    records.row = value
                 elif source == outbox:
-                    dossier.content[place] = value
+                    records.content[place] = value
                 elif source == answer:
-                    dossier.answers.append((place, value))
+                    records.answers.append((place, value))
                 else:
-                    dossier.stored.append((source, place, value))
-            yield dossier
+                    records.stored.append((source, place, value))
+            yield records

@@ -26,10 +26,10 @@ from schemas.errors import NotifyError
 from schemas.vocabulary import SuppressionReason
 
 TENANT = "acme"
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
-class Scene(NamedTuple):
+class Scenario(NamedTuple):
     title: str
     key: str
     channel: str
@@ -37,17 +37,17 @@ class Scene(NamedTuple):
     expected: str
 
 
-SCENES = [
-    Scene("An email, over SMTP", "welcome-1", "email", "ada@example.com", "delivered"),
-    Scene("A duplicate: sent twice", "order-1042", "email", "noor@example.com", "delivered"),
-    Scene("A text, with a receipt", "code-7", "sms", "(415) 555-0123", "delivered"),
-    Scene("A retry that succeeds", "alert-3", "sms", "+12025550183", "delivered"),
-    Scene("A lost callback, healed", "alert-4", "sms", "+12025550188", "delivered"),
-    Scene("A dead letter", "alert-5", "sms", "+12025550182", "dead"),
-    Scene("A suppressed address", "offer-9", "email", "Gone@Example.com", "suppressed"),
-    Scene("A rejection", "typo-1", "email", "not-an-address", "rejected"),
+SCENARIOS = [
+    Scenario("An email, over SMTP", "welcome-1", "email", "ada@example.com", "delivered"),
+    Scenario("A duplicate: sent twice", "order-1042", "email", "noor@example.com", "delivered"),
+    Scenario("A text, with a receipt", "code-7", "sms", "(415) 555-0123", "delivered"),
+    Scenario("A retry that succeeds", "alert-3", "sms", "+12025550183", "delivered"),
+    Scenario("A lost callback, healed", "alert-4", "sms", "+12025550188", "delivered"),
+    Scenario("A dead letter", "alert-5", "sms", "+12025550182", "dead"),
+    Scenario("A suppressed address", "offer-9", "email", "Gone@Example.com", "suppressed"),
+    Scenario("A rejection", "typo-1", "email", "not-an-address", "rejected"),
 ]
-_REPEATED = SCENES[1]
+_REPEATED = SCENARIOS[1]
 
 
 async def run_demo(directory: Path, endpoints: Endpoints) -> None:
@@ -59,17 +59,23 @@ async def run_demo(directory: Path, endpoints: Endpoints) -> None:
         await migrate_all(setup.config, apply=True)
         async with running_service(path, port, directory / "service.log"):
             try:
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_TIMEOUT):
                     await _publish(setup)
                     answers = await _answers(setup)
-                    rows = [await _row(setup, scene, answers[scene.key]) for scene in SCENES]
+                    rows = [
+                        await _row(setup, scenario, answers[scenario.key]) for scenario in SCENARIOS
+                    ]
             except TimeoutError:
                 log = (directory / "service.log").read_text()[-2000:]
                 raise NotifyError(f"Not every answer came:\n{log}", "Please report this.") from None
     click.echo()
     print_table(["REQUEST", "KEY", "ANSWER ON KAFKA", "ROW IN POSTGRES", "WHY"], rows)
     click.echo("\nThe SMTP server received:\n" + "\n".join(f"  {mail}" for mail in sorted(inbox)))
-    wrong = [scene.key for scene in SCENES if answers[scene.key]["status"] != scene.expected]
+    wrong = [
+        scenario.key
+        for scenario in SCENARIOS
+        if answers[scenario.key]["status"] != scenario.expected
+    ]
     if wrong or len(inbox) != 2:
         raise NotifyError(f"The demo went wrong: {wrong or inbox}.", "Please report this.")
     click.echo("\nNext: `notify dev` leaves all of this running.")
@@ -96,12 +102,16 @@ async def _publish(setup: Setup) -> None:
         gone = operations.recipient(TENANT, None, "gone@example.com")
         await operations.suppress([SuppressionRequest(gone, SuppressionReason.OPT_OUT, None)])
         await asyncio.sleep(2)  # A suppression binds every worker within this long.
-        click.echo(f"Publishing {len(SCENES) + 1} requests to {setup.topics.requests}", err=True)
-        for index, scene in enumerate([*SCENES, _REPEATED]):
-            request = {"tenant": TENANT, "idempotency_key": scene.key, "channel": scene.channel}
+        click.echo(f"Publishing {len(SCENARIOS) + 1} requests to {setup.topics.requests}", err=True)
+        for index, scenario in enumerate([*SCENARIOS, _REPEATED]):
+            request = {
+                "tenant": TENANT,
+                "idempotency_key": scenario.key,
+                "channel": scenario.channel,
+            }
             request |= {
-                "to": scene.to,
-                "subject": f"About {scene.key}",
+                "to": scenario.to,
+                "subject": f"About {scenario.key}",
                 "body": "Hello from Notify",
             }
             partition = index % setup.config.kafka.partitions
@@ -115,24 +125,24 @@ async def _answers(setup: Setup) -> dict[str, dict[str, Any]]:
     async with aclosing(follow(setup.config, topics, from_beginning=True)) as stream:
         async for answer in stream:
             answers[answer["idempotency_key"]] = answer
-            if len(answers) == len(SCENES):
+            if len(answers) == len(SCENARIOS):
                 break
     return answers
 
 
-async def _row(setup: Setup, scene: Scene, answer: dict[str, Any]) -> list[str]:
+async def _row(setup: Setup, scenario: Scenario, answer: dict[str, Any]) -> list[str]:
     databases = Databases(setup.config)
     why = f"evidence: {answer['evidence']}" if answer["evidence"] else answer["error"]["code"]
     while True:
-        row = await find_delivery(databases, notification_id(TENANT, scene.key))
-        if row and row["finished_at"] and (row["duplicates"] or scene is not _REPEATED):
+        row = await find_delivery(databases, notification_id(TENANT, scenario.key))
+        if row and row["finished_at"] and (row["duplicates"] or scenario is not _REPEATED):
             stored = f"{row['status']}, attempts: {row['attempts']}"
             stored += f", duplicates ignored: {row['duplicates']}" if row["duplicates"] else ""
-            return [scene.title, scene.key, answer["status"], stored, why]
-        for rejection in await rejections_by_key(databases.of(TENANT), TENANT, scene.key):
+            return [scenario.title, scenario.key, answer["status"], stored, why]
+        for rejection in await rejections_by_key(databases.of(TENANT), TENANT, scenario.key):
             return [
-                scene.title,
-                scene.key,
+                scenario.title,
+                scenario.key,
                 answer["status"],
                 f"rejected, field: {rejection['field']}",
                 why,

@@ -10,6 +10,8 @@ from aiosmtpd.smtp import SMTP
 
 
 class _Handler:
+    """Passes each received message's recipient and subject to a callback."""
+
     def __init__(self, on_mail: Callable[[str, str], None]) -> None:
         self._on_mail = on_mail
 

@@ -71,7 +71,7 @@ async def _send(client: Client, operations: Operations, number: int) -> None:
     if number == 0:
         gone = operations.recipient(TENANT, None, _GONE)
         await operations.suppress([SuppressionRequest(gone, SuppressionReason.OPT_OUT, None)])
-    # Held samples could outlast the sandbox.
+    # A paused sample could still be queued when a real provider replaces the sandbox.
     if await pauses(Databases(client.setup.config).of(TENANT)):
         return
     names, weights = list(_KINDS), [kind[0] for kind in _KINDS.values()]
@@ -91,7 +91,7 @@ def _request(name: str) -> dict[str, Any]:
     texts = {"to": to, "subject": subject, "body": body, "html": name == "receipt" and _RECEIPT}
     request = _common() | {"idempotency_key": _key(name), "channel": channel}
     if name == "refused":
-        del request["expires_at"]  # It dies at once, and an expired one could not be redriven.
+        del request["expires_at"]  # It fails at once, and must not expire, so it can be redriven.
     blanks = {"n": order, "nn": f"{order % 100:02}"}
     return request | {field: text.format(**blanks) for field, text in texts.items() if text}
 

@@ -69,7 +69,7 @@ async def run_dev(directory: Path, endpoints: Endpoints, port: int, *, samples: 
 
 
 def _show_new(messages: BinaryIO) -> None:
-    """The user's own: samples are for the console."""
+    """Print newly captured messages, other than samples."""
     for line in messages:
         if not line.endswith(b"\n"):
             messages.seek(-len(line), 1)  # It is still being written.

@@ -63,7 +63,7 @@ def scratch_directory() -> Iterator[Path]:
 
 
 def write_config(path: Path, endpoints: Endpoints, port: int, settings: dict[str, Any]) -> None:
-    """`settings` stand, other than where the servers are. If they say that, the file is left."""
+    """Write `settings` with the local servers' addresses. If that changes nothing, skip it."""
     document = {"hash_key": secrets.token_urlsafe(32), "state_dir": "./state", **settings}
     if (document.get("domain") or _LOOPBACK).startswith(_LOOPBACK):
         document["domain"] = f"{_LOOPBACK}{port}"
@@ -109,7 +109,7 @@ async def _until_ready(process: asyncio.subprocess.Process, port: int, log: Path
     with suppress(TimeoutError):
         async with asyncio.timeout(_START_TIMEOUT), aiohttp.ClientSession() as session:
             while process.returncode is None:
-                # Until it says so, whatever holds the port is not ours, and may never answer.
+                # Before this log line, another program may hold the port, and never answer.
                 if "service.started" in log.read_text():
                     with suppress(aiohttp.ClientError):
                         async with session.get(f"{_LOOPBACK}{port}/health/ready") as response:

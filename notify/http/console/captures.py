@@ -23,6 +23,8 @@ class AttachedFile(BaseModel):
 
 
 class Captured(BaseModel):
+    """One message that the sandbox captured instead of sending."""
+
     at: AwareDatetime
     tenant: str
     provider: str

@@ -23,13 +23,13 @@ _CONSOLE_POLICY = (
 
 
 @routes.add("GET", "/console", Right.PUBLIC, None, answers={200: {"text/html": None}})
-async def console(call: ApiRequest) -> web.Response:
+async def console(request: ApiRequest) -> web.Response:
     """The web console."""
     return _response("index.html")
 
 
 @routes.add("GET", "/console/", Right.PUBLIC, None, answers={308: {}, 200: {"text/html": None}})
-async def console_with_a_slash(call: ApiRequest) -> web.Response:
+async def console_with_a_slash(request: ApiRequest) -> web.Response:
     """Leads to the web console."""
     return web.Response(status=308, headers={"Location": "../console"})
 
@@ -37,9 +37,9 @@ async def console_with_a_slash(call: ApiRequest) -> web.Response:
 @routes.add(
     "GET", "/console/{name}", Right.PUBLIC, None, answers={200: dict.fromkeys(_TYPES.values())}
 )
-async def console_file(call: ApiRequest) -> web.Response:
+async def console_file(request: ApiRequest) -> web.Response:
     """One of the web console's files."""
-    name = call.request.match_info["name"]
+    name = request.http.match_info["name"]
     if name not in _files():
         raise HttpProblem(404, "not_found", "The console has no such file.")
     return _response(name)

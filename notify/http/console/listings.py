@@ -56,37 +56,37 @@ class Captures(BaseModel):
 
 
 @routes.add("GET", "/v2/console/rejections", Right.VIEW, RateClass.READ)
-async def list_rejections(call: ApiRequest, query: Paging) -> RejectionPage:
-    """The tenant's records that were turned away, newest first."""
-    return await _rejections(call, call.tenant, query)
+async def list_rejections(request: ApiRequest, query: Paging) -> RejectionPage:
+    """The tenant's records that were rejected, newest first."""
+    return await _rejections(request, request.tenant, query)
 
 
 @routes.add("GET", "/v2/admin/console/rejections", Right.ADMINISTER, RateClass.ADMIN)
-async def list_all_rejections(call: ApiRequest, query: Paging) -> RejectionPage:
+async def list_all_rejections(request: ApiRequest, query: Paging) -> RejectionPage:
     """The default database's rejections, which include those that name no known tenant."""
-    return await _rejections(call, None, query)
+    return await _rejections(request, None, query)
 
 
 @routes.add("GET", "/v2/console/lists", Right.VIEW, RateClass.READ)
-async def list_lists(call: ApiRequest, query: Paging) -> ListPage:
+async def list_lists(request: ApiRequest, query: Paging) -> ListPage:
     """The tenant's lists, newest first."""
     after = read_cursor(query.cursor, ListPosition)
-    rows = await recent_lists(call.database, call.tenant, after, query.limit + 1)
+    rows = await recent_lists(request.database, request.tenant, after, query.limit + 1)
     return ListPage.model_validate(page_of(rows, query.limit, ListPosition._fields))
 
 
 # Not for viewers: a capture does not say its category, so a sensitive one cannot be held back.
 @routes.add("GET", "/v2/console/captures", Right.MANAGE, RateClass.READ)
-async def list_captures(call: ApiRequest, query: CaptureQuery) -> Captures:
+async def list_captures(request: ApiRequest, query: CaptureQuery) -> Captures:
     """What the tenant's sandbox has captured on this machine, newest first."""
-    paths = capture_files(call.setup, call.tenant)
+    paths = capture_files(request.setup, request.tenant)
     items = await asyncio.to_thread(
-        newest_captures, paths, call.tenant, query.limit, samples=query.samples
+        newest_captures, paths, request.tenant, query.limit, samples=query.samples
     )
     return Captures(capturing=bool(paths), items=items)
 
 
-async def _rejections(call: ApiRequest, tenant: str | None, query: Paging) -> RejectionPage:
+async def _rejections(request: ApiRequest, tenant: str | None, query: Paging) -> RejectionPage:
     after = read_cursor(query.cursor, RejectionPosition)
-    rows = await rejections(call.api.databases.of(tenant), tenant, after, query.limit + 1)
+    rows = await rejections(request.api.databases.of(tenant), tenant, after, query.limit + 1)
     return RejectionPage.model_validate(page_of(rows, query.limit, RejectionPosition._fields))

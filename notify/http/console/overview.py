@@ -51,24 +51,26 @@ class Providers(BaseModel):
 
 
 @routes.add("GET", "/v2/console/me", Right.VIEW, RateClass.READ)
-async def describe_bearer(call: ApiRequest) -> Bearer:
+async def describe_bearer(request: ApiRequest) -> Bearer:
     """What the credential may do, and for which tenants."""
-    actor, tenant, rights = call.principal
-    tenants = [tenant] if tenant else list(call.setup.config.tenants)
+    actor, tenant, rights = request.principal
+    tenants = [tenant] if tenant else list(request.setup.config.tenants)
     return Bearer(actor=actor, rights=sorted(rights), tenants=tenants)
 
 
 @routes.add("GET", "/v2/console/traffic", Right.VIEW, RateClass.READ)
-async def show_traffic(call: ApiRequest, query: RangeQuery) -> Traffic:
+async def show_traffic(request: ApiRequest, query: RangeQuery) -> Traffic:
     """Counts and latency over a range, by the time of acceptance."""
-    return await traffic(call.database, call.tenant, _SPANS[query.range], datetime.now(UTC))
+    return await traffic(request.database, request.tenant, _SPANS[query.range], datetime.now(UTC))
 
 
 @routes.add("GET", "/v2/console/providers", Right.VIEW, RateClass.READ)
-async def show_providers(call: ApiRequest, query: RangeQuery) -> Providers:
+async def show_providers(request: ApiRequest, query: RangeQuery) -> Providers:
     """Each provider's breaker, and its results among the newest deliveries of a range."""
-    tenant, setup = call.tenant, call.setup
-    results = await provider_results(call.database, tenant, datetime.now(UTC) - _SPANS[query.range])
+    tenant, setup = request.tenant, request.setup
+    results = await provider_results(
+        request.database, tenant, datetime.now(UTC) - _SPANS[query.range]
+    )
     items = [
         ProviderHealth(
             name=name,
@@ -78,7 +80,7 @@ async def show_providers(call: ApiRequest, query: RangeQuery) -> Providers:
                 for (routed, channel), rules in setup.policy.routes.items()
                 if routed == tenant and any(name in rule.use for rule in rules)
             ],
-            breaker=_breaker(call, name),
+            breaker=_breaker(request, name),
             **results.get(name, {}),
         )
         for (owner, name), provider in setup.providers.items()
@@ -87,10 +89,10 @@ async def show_providers(call: ApiRequest, query: RangeQuery) -> Providers:
     return Providers(items=items)
 
 
-def _breaker(call: ApiRequest, provider: str) -> Literal["closed", "open", "unknown"]:
-    checks = all_checks(call.api.processes)
+def _breaker(request: ApiRequest, provider: str) -> Literal["closed", "open", "unknown"]:
+    checks = all_checks(request.api.processes)
     subjects = {name.partition("/")[2] for name in checks}
-    if f"breaker:{call.tenant}/{provider}" in subjects:
+    if f"breaker:{request.tenant}/{provider}" in subjects:
         return "open"
-    # Only a worker has tables. Without one here, silence is not good news.
+    # Only a worker reports `tables`. With no worker here, the breaker's state is not known.
     return "closed" if "tables" in subjects else "unknown"

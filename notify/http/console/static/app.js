@@ -28,7 +28,7 @@ const app = document.getElementById("app");
 const brand = () => el("div.brand", el("img", { src: "console/icon.svg", alt: "" }), "Notify");
 const missing = () => heading("No such page", "It does not exist, or is not for this credential. Choose one from the menu.");
 
-function showSignIn(trouble) {
+function showSignIn(error) {
   bearer.tenant = null;
   closeDialogs();
   // A header can hold only visible ASCII.
@@ -43,7 +43,7 @@ function showSignIn(trouble) {
     brand(),
     el("h1", "Sign in"),
     field("API key or token", input),
-    el("p.notice.bad", { role: "alert" }, trouble),
+    el("p.notice.bad", { role: "alert" }, error),
     el("button.primary", "Sign in"),
     el("p.hint", "Use one of a tenant’s ", el("code", "api_keys"), ", or a JWT from ", el("code", "notify token"),
       ". It is kept in this tab only."))));

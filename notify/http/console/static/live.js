@@ -7,7 +7,7 @@ import { button } from "./widgets.js";
 const CONTROLS = "a, button, [tabindex]";
 // After a change, the database is a moment behind the answer, so the next look comes sooner.
 const AFTER_A_CHANGE = 500;
-// A slow query is asked for less often, so that watching never becomes the load.
+// A slow query is asked for less often, so that the console does not overload the database.
 const REST_FACTOR = 10;
 
 addEventListener("changed", () => {
@@ -15,23 +15,23 @@ addEventListener("changed", () => {
 });
 
 export function live(load, render, seconds = 3) {
-  const trouble = el("p.notice.bad", { role: "alert" });
+  const notice = el("p.notice.bad", { role: "alert" });
   const content = el("div", el("p.loading", "Loading…"));
-  const region = el("div.live", trouble, content);
+  const region = el("div.live", notice, content);
   let timer, shown, latest = 0;
 
   async function refresh() {
-    const turn = ++latest, started = performance.now();
+    const sequence = ++latest, started = performance.now();
     try {
       const data = await load();
-      if (turn !== latest) return;
-      put(trouble);
+      if (sequence !== latest) return;
+      put(notice);
       const text = JSON.stringify(data);
       if (text !== shown) keepingFocus(content, () => put(content, render(data)));
       shown = text;
     } catch (error) {
-      if (turn !== latest) return;
-      put(trouble, error.message, shown && " What is shown may be out of date.", button("Try again", refresh));
+      if (sequence !== latest) return;
+      put(notice, error.message, shown && " What is shown may be out of date.", button("Try again", refresh));
       if (!shown) put(content);
       if (error.status < 500 && ![404, 429].includes(error.status)) return;
     }
@@ -68,15 +68,15 @@ export function paged(path, query, render, enrich = (item) => item) {
     const page = await get(path, { limit: 25, ...query, cursor: cursors.at(-1) });
     return { next: page.next, items: await Promise.all(page.items.map(enrich)), cursors: [...cursors] };
   };
-  const turn = (to) => () => {
+  const goTo = (to) => () => {
     cursors.splice(0, Infinity, ...to);
     region.refreshIn(0);
   };
   const region = live(load, (page) => [
     render(page.items),
     el("div.actions.pager",
-      page.cursors.length > 0 && button("Previous", turn(page.cursors.slice(0, -1))),
-      page.next && button("Next", turn([...page.cursors, page.next]))),
+      page.cursors.length > 0 && button("Previous", goTo(page.cursors.slice(0, -1))),
+      page.next && button("Next", goTo([...page.cursors, page.next]))),
   ]);
   return region;
 }

@@ -14,7 +14,7 @@ export function notification({ id = "" }) {
     heading("Notification", el("code", id)),
     el("div.columns",
       live(load, ([delivery, { stories }]) => [summary(delivery, stories[0], path), stories.map(timeline)]),
-      // Apart, so that news of the delivery does not reload the message being read.
+      // A separate region, so that a change of status does not reload the message being read.
       card("Content", live(async () => (await get(path)).content, kept, 15))),
   ];
 }

@@ -14,7 +14,7 @@ export function rejections({ all }) {
   const none = () => empty("No rejections", "A record on Kafka that cannot be accepted appears here, with its reason.");
   const scope = all ? link("Only this tenant’s", "rejections") : link("Show all, even with no tenant", "rejections", { all: 1 });
   return [
-    heading("Rejections", "Records that were turned away. Correct the request, and publish it again.", may("administer") && scope),
+    heading("Rejections", "Records that could not be accepted. Correct the request, and publish it again.", may("administer") && scope),
     card(null, paged(`${all ? "admin/" : ""}console/rejections`, {}, (items) => (items.length ? rows(items) : none()))),
   ];
 }

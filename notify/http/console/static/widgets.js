@@ -75,7 +75,7 @@ export function toast(text) {
 
 /** A modal form. `act` gets its fields and returns what to announce; a failure keeps it open. */
 export function ask(title, content, action, act) {
-  const trouble = el("p.notice.bad", { role: "alert" });
+  const notice = el("p.notice.bad", { role: "alert" });
   const confirm = action && el("button.primary", action);
   const onsubmit = async (event) => {
     event.preventDefault();
@@ -85,13 +85,13 @@ export function ask(title, content, action, act) {
       dialog.close();
       dispatchEvent(new Event("changed"));
     } catch (error) {
-      trouble.textContent = error.message;
+      notice.textContent = error.message;
       confirm.disabled = false;
     }
   };
   const actions = el("div.actions", button(action ? "Cancel" : "Close", () => dialog.close()), confirm);
   const dialog = el("dialog", { "aria-label": title, onclose: () => dialog.remove() },
-    el("form", { onsubmit }, el("h2", title), content, trouble, actions));
+    el("form", { onsubmit }, el("h2", title), content, notice, actions));
   document.body.append(dialog);
   dialog.showModal();
 }
