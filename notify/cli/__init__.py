@@ -47,7 +47,7 @@ for command in (
     *(control.cancel, control.pause, control.resume, suppress.suppress),
     *(repair.explain_command, repair.redrive_command, repair.rehearse_command),
     *(repair.erase, repair.rebuild),
-    *(log.verify, log.replay),
+    *(log.verify_command, log.replay),
     schemas.schemas,
 ):
     cli.add_command(command)

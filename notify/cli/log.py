@@ -25,19 +25,19 @@ if TYPE_CHECKING:
     from notify.replay.transitions import LogRecord, Replay, Selection, Transition
 
 
-@click.command()
+@click.command("verify")
 @config_option
 @json_option
-def verify(config: Path, as_json: bool) -> None:
+def verify_command(config: Path, as_json: bool) -> None:
     """Check the inputs, answers, tables and Postgres against the log.
 
     It only reads, and the service may be running. It exits 1 on any discrepancy.
     """
     from configuration.file import load_config
-    from notify.verify.run import verify_deployment
+    from notify.verify.run import verify
 
     with _progress() as progress:
-        report = run_async(verify_deployment(load_config(config), progress))
+        report = run_async(verify(load_config(config), progress))
     if as_json:
         print_json(report.as_json())
     else:

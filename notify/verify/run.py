@@ -28,9 +28,7 @@ SETTLE_SECONDS = 1.0
 _YIELD_EVERY = 500
 
 
-async def verify_deployment(
-    config: Config, progress: Progress = lambda stage, count: None
-) -> Report:
+async def verify(config: Config, progress: Progress = lambda stage, count: None) -> Report:
     started = time.monotonic()
     deployment = await check_topics(config)
     schema = source_records.SCHEMA + inputs.SCHEMA + groups.SCHEMA
