@@ -55,7 +55,7 @@ def test_a_bounce_suppresses_only_the_spelling_that_bounced():
         ("postmark", Refuse(422, 406), False),
     ],
 )
-async def test_a_no_at_the_call_ends_a_cascade(build, name, refusal, suppresses):
+async def test_a_no_at_the_call_ends_a_fallback_chain(build, name, refusal, suppresses):
     async with RIGS[name]() as rig:
         rig.fake.script(refusal)
         outcome = await build(rig.settings).send(message := rig.message())
@@ -91,7 +91,7 @@ def failed_at_meta(fake, message):
         ("postmark", lambda fake, m: fake.callback(m, "Bounce", Type="ManuallyDeactivated"), False),
     ],
 )
-async def test_a_no_in_a_receipt_ends_a_cascade_by_itself(build, name, callback, suppresses):
+async def test_a_no_in_a_receipt_ends_a_fallback_chain_by_itself(build, name, callback, suppresses):
     async with RIGS[name]() as rig:
         provider = build(rig.settings)
         await provider.send(rig.message())
