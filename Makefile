@@ -10,13 +10,19 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
-.PHONY: bench demo test chaos lint install compiled lock
+.PHONY: bench demo test quick chaos lint install compiled lock
 
 demo: $(RUNNABLE)
 	$(BIN)/notify demo
 
+# Twice as many as two cores, since a test with servers spends half its time waiting.
+JOBS := 4
+
 test: compiled
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(JOBS)
+
+quick: compiled
+	$(BIN)/pytest --numprocesses 2 -m 'not servers'
 
 # SEEDS="1 2 3" repeats runs, and SCENARIOS=crashes narrows them. By default: one random seed.
 chaos: compiled

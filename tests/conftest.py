@@ -1,8 +1,12 @@
+import os
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-from notify.stack import Stack
-from tests.harness import Deployment
+from tests.harness import Deployment, new_stack
+from tests.harness.forking import fork_server
+from tests.harness.kafka import delete_topics
 
 settings.register_profile(
     "seeded",
@@ -14,9 +18,66 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-fork",
+        action="store_true",
+        # Forking without exec is unsafe with the system libraries of macOS.
+        default=sys.platform != "linux",
+        help="start each of the service's processes afresh, as in production",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "servers" in item.fixturenames:
+            item.add_marker("servers")
+            if group := _shared_fixture_owner(item):
+                item.add_marker(pytest.mark.xdist_group(group))
+    # The short tests go last, to fill the time while the last long ones end.
+    items.sort(key=lambda item: "servers" not in item.fixturenames)
+
+
+def _shared_fixture_owner(item):
+    """Tests that share a package's or a module's fixture run in one process, to build it once."""
+    scopes = {found[-1].scope for found in item._fixtureinfo.name2fixturedefs.values()}
+    if "package" in scopes:
+        return item.path.parent.name
+    return item.path.stem if "module" in scopes else None
+
+
 @pytest.fixture(scope="session")
-def running_stack(tmp_path_factory):
-    stack = Stack(tmp_path_factory.mktemp("stack"))
+def servers():
+    """Lets a test start Kafka, Postgres, Redis or a browser. `make quick` omits such tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        # Young brokers would spend more time compiling themselves than serving.
+        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_servers_unless_asked_for(request):
+    """Any other test finds no server's program, and its error names the fixture that it lacks."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "servers" not in request.fixturenames:
+            patch.setenv("NOTIFY_CACHE_DIR", f"{os.devnull}/this-test-needs-the-servers-fixture")
+        yield
+
+
+@pytest.fixture(scope="session")
+def forks(request):
+    if request.config.getoption("--no-fork"):
+        yield None
+    else:
+        with fork_server() as server:
+            yield server
+
+
+@pytest.fixture(scope="session")
+def running_stack(servers, tmp_path_factory):
+    """Each of pytest's processes has its own, so a test may stop a server or flush Redis."""
+    stack = new_stack(tmp_path_factory.mktemp("stack"))
     yield stack
     stack.down()
 
@@ -29,7 +90,10 @@ def stack(running_stack):
 
 
 @pytest.fixture
-async def deployment(stack, tmp_path):
+async def deployment(forks, stack, tmp_path):
     """Topics and a database of the test's own."""
-    async with Deployment(stack.endpoints, tmp_path) as deployment:
+    async with Deployment(stack.endpoints, tmp_path, forks=forks) as deployment:
         yield deployment
+    # Or every test would make the broker slower, most of all to start again after a kill.
+    if stack.servers["kafka-1"].running:
+        await delete_topics(stack.endpoints.kafka, deployment.topic(""))

@@ -12,7 +12,7 @@ import yaml
 
 from tests.api.fakes import FakeConfigServer, FakeConsul
 from tests.api.site import Caller, key_of, message, tenant
-from tests.harness import eventually
+from tests.harness import eventually, reserve_port
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -112,10 +112,10 @@ async def test_doctor_passes_a_sound_deployment_and_gives_each_finding_a_remedy(
     assert {f["subject"] for f in sound if f["level"] == "ok"} >= {"topics", "clock", "redis"}
     assert "replicas" in {f["subject"] for f in sound if f["level"] == "warning"}
 
-    async with FakeConsul() as closed:
-        port = int(closed.url.rpartition(":")[2])
+    port = reserve_port()  # Nothing listens there.
+    closed = f"http://127.0.0.1:{port}"
     mail = {"type": "smtp", "host": "127.0.0.1", "port": port, "from": "hi@acme.example"}
-    chat = {"type": "meta", "base_url": closed.url, "phone_number_id": "1", "access_token": "t"}
+    chat = {"type": "meta", "base_url": closed, "phone_number_id": "1", "access_token": "t"}
     empty = await deployment.new_database(f"{deployment.name}_empty")
     settings = yaml.safe_load(deployment.path.read_text()) | {"retention": {"history": "1d"}}
     settings["dbpools"]["own"] = empty

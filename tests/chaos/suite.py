@@ -82,7 +82,7 @@ CHOSEN = os.environ.get("SCENARIOS", "").replace(",", " ").split() or list(SCENA
 
 
 @pytest.fixture(scope="module")
-def stacks(tmp_path_factory):
+def stacks(servers, tmp_path_factory):
     names = {SCENARIOS[name][1] for name in CHOSEN}
     stacks = {name: Stack(tmp_path_factory.mktemp(name), brokers=BROKERS[name]) for name in names}
     yield stacks
@@ -93,9 +93,7 @@ def stacks(tmp_path_factory):
 
 @pytest.mark.timeout(600, func_only=True)
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_the_promises_hold(seed, stacks, tmp_path, capsys, monkeypatch):
-    # Five young brokers would spend more time compiling themselves than serving.
-    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+async def test_the_promises_hold(seed, stacks, tmp_path, capsys):
     with capsys.disabled():
         print(f"\nmake chaos SEEDS={seed}")
     with ThreadPoolExecutor() as pool:

@@ -95,7 +95,7 @@ def test_a_generated_hash_key_is_not_for_every_user_to_read(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o640
 
 
-def test_the_example_project_stops_its_servers_when_a_step_fails(tmp_path):
+def test_the_example_project_stops_its_servers_when_a_step_fails(servers, tmp_path):
     shop = shutil.copytree(ROOT / "examples/shop", tmp_path / "shop")
     (shop / "templates/login_code/sms.txt").write_text("{% broken")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -10,7 +10,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
 from notify.stack.conda import conda_prefix
-from tests.harness.process import PATIENCE
+from tests.harness.process import TIMEOUT
 
 FIREFOX = {"firefox": "157.0", "geckodriver": "0.37.1"}
 # Firefox's package expects the system to have these, and a fresh one does not.
@@ -67,7 +67,7 @@ class Tab:
 
     def until(self, condition, message=""):
         redrawn = (NoSuchElementException, StaleElementReferenceException)
-        wait = WebDriverWait(self.driver, PATIENCE, 0.05, redrawn)
+        wait = WebDriverWait(self.driver, TIMEOUT, 0.05, redrawn)
         return wait.until(lambda _: condition(), message)
 
     def run(self, script):

@@ -4,17 +4,18 @@ import socket
 import aiohttp
 import yaml
 
-from notify.cli.dev.site import free_port
-from tests.harness import Process, eventually
+from tests.harness import Process, eventually, reserve_port
 from tests.harness.deployment import NOTIFY
-from tests.harness.process import PATIENCE
+from tests.harness.process import TIMEOUT
 
 
-async def test_dev_gives_a_signed_in_console_with_samples_until_a_provider_is_real(tmp_path):
-    port, directory = free_port(), tmp_path / "dev"
+async def test_dev_gives_a_signed_in_console_with_samples_until_a_provider_is_real(
+    servers, tmp_path
+):
+    port, directory = reserve_port(), tmp_path / "dev"
     dev = Process([*NOTIFY, "dev", "--dir", directory, "-p", port], tmp_path / "dev.log")
     try:
-        link = await eventually(lambda: re.search(r"/console#token=(\S+)", dev.text), 6 * PATIENCE)
+        link = await eventually(lambda: re.search(r"/console#token=(\S+)", dev.text), 6 * TIMEOUT)
         headers = {"Authorization": f"Bearer {link[1]}"}
         async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", headers=headers) as http:
 

@@ -23,7 +23,7 @@ PAGES = {
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(servers):
     with start_browser() as driver:
         yield driver
 

@@ -2,6 +2,16 @@
 
 from tests.harness.deployment import Deployment, request
 from tests.harness.kafka import Watcher, produce
+from tests.harness.ports import new_stack, reserve_port
 from tests.harness.process import Process, eventually
 
-__all__ = ["Deployment", "Process", "Watcher", "eventually", "produce", "request"]
+__all__ = [
+    "Deployment",
+    "Process",
+    "Watcher",
+    "eventually",
+    "new_stack",
+    "produce",
+    "request",
+    "reserve_port",
+]

@@ -10,10 +10,10 @@ import yaml
 from psycopg.rows import dict_row
 
 from configuration.file import load_config
-from notify.cli.dev.site import free_port
 from notify.client.migration import migrate_all
 from tests.harness.kafka import Watcher, produce
-from tests.harness.process import PATIENCE, Process, eventually
+from tests.harness.ports import reserve_port
+from tests.harness.process import TIMEOUT, Process, eventually, run_to_end
 
 NOTIFY = [sys.executable, "-m", "notify"]
 SANDBOX = {"providers": {"main": {"type": "sandbox"}}}
@@ -37,7 +37,8 @@ class Service(Process):
         self.url = f"http://127.0.0.1:{port}"
         self._http = deployment.http
         command = [*deployment.program, "run", "-f", deployment.path, "-p", port, *arguments]
-        super().__init__(command, deployment.directory / f"service-{number}.log", env)
+        output = deployment.directory / f"service-{number}.log"
+        super().__init__(command, output, env, deployment.forks)
 
     async def health(self):
         assert self.running, self.text[-3000:]
@@ -61,13 +62,13 @@ class Service(Process):
 
 
 class Deployment:
-    def __init__(self, endpoints, directory, partitions=4):
+    def __init__(self, endpoints, directory, partitions=4, forks=None):
         self.endpoints, self.directory, self.partitions = endpoints, directory, partitions
         self.name = f"t{uuid.uuid4().hex[:10]}"
         self.path = directory / "notify.yaml"
-        self.port = free_port()
+        self.port = reserve_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.program = NOTIFY
+        self.program, self.forks = NOTIFY, forks
         self.services = []
         self._stack = AsyncExitStack()
         self._watcher = None
@@ -127,7 +128,7 @@ class Deployment:
     def launch(self, *arguments, env=None):
         """The first that is running has the port that callbacks come to."""
         taken = any(s.running and s.url == self.url for s in self.services)
-        port = free_port() if taken else self.port
+        port = reserve_port() if taken else self.port
         self.services.append(Service(self, len(self.services), port, arguments, env))
         return self.services[-1]
 
@@ -162,7 +163,7 @@ class Deployment:
         """Let the promised two seconds pass, after which a change of consent binds every worker."""
         await asyncio.sleep(2)
 
-    async def answers(self, count, timeout=PATIENCE):
+    async def answers(self, count, timeout=TIMEOUT):
         """By idempotency key, once there are this many. No run may have two."""
         await eventually(lambda: len(self.delivered) + len(self.failed) >= count, timeout)
         await self.catch_up()
@@ -199,13 +200,11 @@ class Deployment:
 
         return (await eventually(enough, every=0.1))[0]
 
-    async def cli(self, *arguments, succeeds=True, stdin=None):
+    async def cli(self, *arguments, succeeds=True, stdin=b""):
         """Its standard output or, if it is to fail, its error."""
-        process = await asyncio.create_subprocess_exec(
-            *(*NOTIFY, "-f", self.path, *map(str, arguments)), stdin=-1, stdout=-1, stderr=-1
-        )
-        output, error = (text.decode() for text in await process.communicate(stdin))
-        assert (process.returncode == 0) is succeeds, output + error
+        command = [*NOTIFY, "-f", self.path, *arguments]
+        status, output, error = await run_to_end(command, stdin, self.forks)
+        assert (status == 0) is succeeds, output + error
         assert "Traceback" not in error, error
         return output if succeeds else output + error
 

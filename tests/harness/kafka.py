@@ -6,6 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from tests.harness.process import eventually
@@ -24,6 +25,16 @@ async def produce(bootstrap, topic, values, *, options=None, **record):
             extra = {"key": b"null"} if value is None else {}
             sent.append(await producer.send(topic, value, **extra, **record))
         return await asyncio.gather(*sent)
+
+
+async def delete_topics(bootstrap, prefix):
+    admin = AIOKafkaAdminClient(bootstrap_servers=bootstrap)
+    try:
+        await admin.start()
+        if topics := [topic for topic in await admin.list_topics() if topic.startswith(prefix)]:
+            await admin.delete_topics(topics)
+    finally:
+        await admin.close()
 
 
 class Watcher:

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.harness.process import PATIENCE
+from tests.harness.process import TIMEOUT
 
 PAGE = Path(__file__).parents[2] / "docs" / "debugging.md"
 
@@ -25,7 +25,7 @@ async def test_every_command_on_the_page_runs(deployment):
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
         )
-        output, error = await asyncio.wait_for(shell.communicate(), 2 * PATIENCE)
+        output, error = await asyncio.wait_for(shell.communicate(), 2 * TIMEOUT)
         assert shell.returncode == 0, block + error.decode()
         return output.decode()
 

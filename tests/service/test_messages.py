@@ -9,9 +9,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from notify.cli.dev.site import free_port
 from tests.fakes import FakeEndpoint, FakeSmtp, FakeTwilio, Refuse
-from tests.harness import eventually, request
+from tests.harness import eventually, request, reserve_port
 
 FAILOVER = {"session_timeout": "2s"}
 
@@ -184,13 +183,13 @@ async def test_a_list_file_is_reported_row_by_row_and_can_be_cancelled(deploymen
     await deployment.cli("verify")
 
 
-def test_the_example_project_runs(tmp_path):
+def test_the_example_project_runs(servers, tmp_path):
     shop = shutil.copytree("examples/shop", tmp_path / "shop")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     run = subprocess.run(
         [shop / "run.sh"],
-        env=os.environ | {"PATH": path, "PORT": str(free_port())},
+        env=os.environ | {"PATH": path, "PORT": str(reserve_port())},
         capture_output=True,
         text=True,
     )

@@ -29,7 +29,7 @@ async def test_an_export_of_the_table_restores_consent_as_it_was(deployment, tmp
     file, folder = tmp_path / "consent.csv", tmp_path / "lost"
     file.write_text(CONSENT)
     folder.mkdir()
-    async with Deployment(deployment.endpoints, folder) as lost:
+    async with Deployment(deployment.endpoints, folder, forks=deployment.forks) as lost:
         report, before = await restore(lost, file)
         with (
             psycopg.connect(lost.postgres) as connection,

@@ -47,14 +47,14 @@ def processes_in(directory):
 
 
 @pytest.fixture(scope="module")
-def directory(tmp_path_factory):
+def directory(servers, tmp_path_factory):
     directory = tmp_path_factory.mktemp("a folder with spaces") / ".notify"
     yield directory
     Stack(directory).down()
 
 
 @pytest.fixture
-def new_directory(tmp_path):
+def new_directory(servers, tmp_path):
     yield tmp_path / "stack"
     Stack(tmp_path / "stack").down()
 

@@ -3,22 +3,21 @@
 import pytest
 import trustme
 
-from notify.stack import Stack
 from notify.stack.kafka_security import KafkaSecurity
-from tests.harness import Deployment, request
+from tests.harness import Deployment, new_stack, request
 
 PASSWORD = "correct horse, battery=staple"
 
 
 @pytest.fixture(scope="module")
-def secured(tmp_path_factory):
+def secured(servers, tmp_path_factory):
     folder, authority = tmp_path_factory.mktemp("secured"), trustme.CA()
     certificate = authority.issue_cert("127.0.0.1")
     authority.cert_pem.write_to_path(folder / "ca.pem")
     certificate.cert_chain_pems[0].write_to_path(folder / "broker.pem")
     certificate.private_key_pem.write_to_path(folder / "broker.key")
     security = KafkaSecurity(folder / "broker.pem", folder / "broker.key", "notify", PASSWORD)
-    stack = Stack(folder / "stack", secure=security)
+    stack = new_stack(folder / "stack", secure=security)
     endpoints = stack.up()
     settings = {
         "bootstrap": endpoints.kafka_secure,
@@ -35,8 +34,8 @@ def kafka(secured):
 
 
 @pytest.fixture
-async def deployment(secured, tmp_path):
-    async with Deployment(secured[0], tmp_path) as deployment:
+async def deployment(secured, tmp_path, forks):
+    async with Deployment(secured[0], tmp_path, forks=forks) as deployment:
         yield deployment
 
 

@@ -35,7 +35,8 @@ class Counters:
             self.deployment.path,
             directory / (state or f"state-{number}"),
         ]
-        self.processes.append(Process(command, directory / f"counter-{number}.log", env))
+        output = directory / f"counter-{number}.log"
+        self.processes.append(Process(command, output, env, self.deployment.forks))
         return self.processes[-1]
 
     async def start(self, state=None, **env):
