@@ -41,6 +41,8 @@ SECURE_SETTINGS = {
 
 
 class KafkaServer(Server):
+    """Formats, configures and runs one Kafka node."""
+
     def __init__(
         self, directory: Path, layout: Layout, node: int, secure: KafkaSecurity | None
     ) -> None:

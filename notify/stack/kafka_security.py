@@ -12,7 +12,7 @@ SCRAM_ITERATIONS = 4096
 
 @dataclass(frozen=True)
 class KafkaSecurity:
-    """The certificate and key are PEM files; the certificate should name 127.0.0.1."""
+    """A secure listener's login and PEM files. The certificate should name 127.0.0.1."""
 
     certificate: Path
     key: Path

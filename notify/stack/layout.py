@@ -18,6 +18,8 @@ PORTS = range(15_000, 32_000)
 
 @dataclass
 class Layout:
+    """A stack's saved settings, and the choice of its ports."""
+
     brokers: int
     scram_login: str | None
     # Sixteen bytes in URL-safe Base64; a leading dash would be read as an option.

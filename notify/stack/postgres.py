@@ -34,6 +34,8 @@ SETTINGS = {
 
 
 class PostgresServer(Server):
+    """Runs Postgres, with one database and one user, both named `notify`."""
+
     stop_signal = signal.SIGINT  # On SIGTERM it would wait for every client to leave.
 
     def __init__(self, directory: Path, layout: Layout) -> None:

@@ -19,6 +19,8 @@ KILL_SECONDS = 10
 
 
 class RecordedProcess:
+    """Finds, signals and kills a process by its recorded pid and start time."""
+
     def __init__(self, record: Path) -> None:
         self._record = record
         self._child: subprocess.Popen[bytes] | None = None

@@ -10,6 +10,8 @@ from notify.stack.server import HOST, PROBE_SECONDS, Server
 
 
 class RedisServer(Server):
+    """Runs Redis, with an append-only file so that its data outlasts a restart."""
+
     def __init__(self, directory: Path, layout: Layout) -> None:
         super().__init__(directory)
         self._layout = layout

@@ -17,10 +17,12 @@ HOST = "127.0.0.1"
 START_SECONDS = 90
 STOP_SECONDS = 20
 PROBE_SECONDS = 2
-_TROUBLE = re.compile(r"FATAL|PANIC|ERROR|[Ee]rror:|Exception|Failed|Could not|Can't|Bad ")
+_ERROR_LINE = re.compile(r"FATAL|PANIC|ERROR|[Ee]rror:|Exception|Failed|Could not|Can't|Bad ")
 
 
 class Server(ABC):
+    """One detached server: installs, starts, probes and stops it."""
+
     stop_signal = signal.SIGTERM
 
     def __init__(self, directory: Path) -> None:
@@ -97,7 +99,7 @@ class Server(ABC):
         with self.log.open(errors="replace") as log:
             log.seek(self._log_start)
             lines = [line.strip() for line in log if line.strip()]
-        telling = [line for line in lines if _TROUBLE.search(line)] or lines
+        telling = [line for line in lines if _ERROR_LINE.search(line)] or lines
         quoted = "".join(f"\n  {line[:300]}" for line in telling[-3:])
         return NotifyError(f"{self.name} {what}.{quoted}", f"Its log is {self.log}")
 

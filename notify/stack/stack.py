@@ -25,7 +25,7 @@ class Endpoints:
 
 
 class Stack:
-    """The servers are detached: any later `Stack` on the same directory can stop them."""
+    """Starts and stops detached servers. Any later `Stack` on the same directory finds them."""
 
     def __init__(
         self, directory: Path, *, brokers: int = 1, secure: KafkaSecurity | None = None

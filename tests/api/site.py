@@ -68,7 +68,7 @@ class Reply(NamedTuple):
         return self.status, self.json["code"]
 
 
-class Caller:
+class ApiClient:
     def __init__(self, deployment, credential=None, url=None):
         self._http, self._url = deployment.http, url or deployment.url
         self._headers = {"Authorization": f"Bearer {credential}"} if credential else {}
@@ -174,7 +174,7 @@ class Site:
         return psycopg.AsyncConnection.connect(self.deployment.postgres)
 
     def using(self, credential=None):
-        return Caller(self.deployment, credential)
+        return ApiClient(self.deployment, credential)
 
     def key(self, tenant):
         return self.using(key_of(tenant))

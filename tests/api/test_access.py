@@ -31,13 +31,13 @@ async def test_no_guarded_route_answers_without_a_credential(site):
 
 
 async def test_each_role_is_refused_every_route_beyond_its_rights(site):
-    callers = [(site.role(role, "acme"), rights) for role, rights in ROLE_RIGHTS.items()]
-    callers += [(site.key("acme"), API_KEY_RIGHTS), (site.role("janitor", "acme"), set())]
+    clients = [(site.role(role, "acme"), rights) for role, rights in ROLE_RIGHTS.items()]
+    clients += [(site.key("acme"), API_KEY_RIGHTS), (site.role("janitor", "acme"), set())]
 
-    for caller, rights in callers:
+    for client, rights in clients:
         for route in GUARDED:
             # The unknown parameter stops an allowed call before it does anything.
-            reply = await caller.call(route.method, path_of(route), unknown="1")
+            reply = await client.call(route.method, path_of(route), unknown="1")
 
             assert reply.status in ((404, 422) if route.right in rights else (403,)), route.path
 
@@ -112,12 +112,12 @@ async def test_only_a_current_token_from_our_key_and_algorithm_is_taken(site, ke
 
 
 async def test_a_token_that_is_remembered_still_expires(site, keys):
-    caller = site.using(keys.token("viewer", "acme", exp=int(time.time()) + 3))
+    client = site.using(keys.token("viewer", "acme", exp=int(time.time()) + 3))
 
     async def refused():
-        return (await caller.get("/v2/pauses")).status == 401
+        return (await client.get("/v2/pauses")).status == 401
 
-    assert (await caller.get("/v2/pauses")).status == 200
+    assert (await client.get("/v2/pauses")).status == 200
     await eventually(refused, every=0.2)
 
 

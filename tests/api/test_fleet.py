@@ -11,7 +11,7 @@ import trustme
 import yaml
 
 from tests.api.fakes import FakeConfigServer, FakeConsul
-from tests.api.site import Caller, key_of, message, tenant
+from tests.api.site import ApiClient, key_of, message, tenant
 from tests.harness import eventually, reserve_port
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -53,7 +53,7 @@ async def test_it_loads_its_configuration_over_http_and_is_listed_while_it_serve
         draft.replace(document)
         await eventually(lambda: len(service.lines("config.reloaded")) == 2)
         assert (
-            await Caller(site.deployment, "served-key", service.url).get("/v2/pauses")
+            await ApiClient(site.deployment, "served-key", service.url).get("/v2/pauses")
         ).status == 200
 
         await service.stop()
@@ -96,9 +96,7 @@ async def test_a_listed_tenants_pool_must_open_before_it_is_ready(site, launch, 
 
     async def only_the_pool_is_missing():
         checks = (await service.health())["checks"]
-        return [check for check, trouble in checks.items() if trouble != "ok"] == [
-            "main/database:own"
-        ]
+        return [check for check, error in checks.items() if error != "ok"] == ["main/database:own"]
 
     await eventually(only_the_pool_is_missing)
     assert (await service.health())["status"] == "unavailable"

@@ -16,11 +16,11 @@ def problem(code):
 
 
 class FakeRegistry:
-    """`trouble` is None, "hang", or an HTTP status that a proxy in front answers with."""
+    """`fault` is None, "hang", or an HTTP status that a proxy in front answers with."""
 
     def __init__(self, login=None, tls=None):
         self.schemas, self.subjects, self.fetches = [], {}, Counter()
-        self.trouble, self.incompatible, self.asked = None, False, 0
+        self.fault, self.incompatible, self.asked = None, False, 0
         self._authorization = login and f"Basic {b64encode(login.encode()).decode()}"
         self._tls, self._closing = tls, asyncio.Event()
 
@@ -52,10 +52,10 @@ class FakeRegistry:
     @web.middleware
     async def _guard(self, request, handler):
         self.asked += 1
-        if self.trouble == "hang":
+        if self.fault == "hang":
             await self._closing.wait()
-        if self.trouble:
-            return web.Response(status=503 if self.trouble == "hang" else self.trouble, text="No")
+        if self.fault:
+            return web.Response(status=503 if self.fault == "hang" else self.fault, text="No")
         if request.headers.get("Authorization") != self._authorization:
             return problem(401)
         if request.method == "POST" and request.content_type != MEDIA_TYPE:

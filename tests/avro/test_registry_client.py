@@ -35,11 +35,11 @@ async def test_it_logs_in_over_tls_and_trusts_only_what_it_is_told_to(tmp_path):
                 await client.fetch(1)
 
 
-@pytest.mark.parametrize("trouble", [200, 403, 404, 429, 500, "hang"])
-async def test_only_the_registrys_own_word_says_that_an_id_does_not_exist(registry, trouble):
+@pytest.mark.parametrize("fault", [200, 403, 404, 429, 500, "hang"])
+async def test_only_the_registrys_own_word_says_that_an_id_does_not_exist(registry, fault):
     with client_of(registry) as client:
         assert await client.fetch(1) is None
-    registry.trouble = trouble
+    registry.fault = fault
     with client_of(registry, timeout="300ms") as client, pytest.raises(RegistryUnavailable):
         await client.fetch(1)
 
@@ -69,7 +69,7 @@ async def test_a_registered_schema_needs_no_write_and_an_incompatible_one_is_exp
 
 
 async def test_an_outage_is_asked_about_less_and_less_often(registry):
-    registry.trouble, began = 503, time.monotonic()
+    registry.fault, began = 503, time.monotonic()
     with client_of(registry) as client:
         schemas = WriterSchemas(client)
 

@@ -50,7 +50,7 @@ async def test_an_outage_delays_only_its_requests_and_keeps_their_order_and_age(
     firsts = await serialized(registry, FIRST, *map(request, keys))
     seconds = await serialized(registry, CURRENT, *(request(key, body="Other") for key in keys))
     [aging] = await serialized(registry, CURRENT, request("aging"))
-    registry.trouble = 503
+    registry.fault = 503
     await deployment.produce(*firsts, *seconds, request("json"), partition=0)
     assert list(await deployment.answers(1)) == ["json"]
     too_old_at = time.time() + 10
@@ -66,7 +66,7 @@ async def test_an_outage_delays_only_its_requests_and_keeps_their_order_and_age(
     await deployment.start()
     await eventually(lambda: time.time() > too_old_at)
     assert deployment.rejected == []
-    registry.trouble = None
+    registry.fault = None
     await eventually(lambda: registry.fetches[2])
     await deployment.produce(*reversed(seconds), partition=0)
 
@@ -98,7 +98,7 @@ async def first_value(deployment, name):
 async def test_events_go_out_as_avro_and_our_own_tools_read_them_back(
     deployment, registry, event_format
 ):
-    deployment.partitions, registry.trouble = 1, 503
+    deployment.partitions, registry.fault = 1, 503
     settings = {"event_format": event_format, "schema_registry": {"url": registry.url}}
     async with FakeSendGrid() as sendgrid:
         tenant = {"providers": {"main": sendgrid.settings()}}
@@ -106,7 +106,7 @@ async def test_events_go_out_as_avro_and_our_own_tools_read_them_back(
         service = deployment.launch()
         if event_format == "confluent":
             await eventually(lambda: registry.asked)
-            registry.trouble = None
+            registry.fault = None
         await service.until("ok")
         good = request("good", subject="Hi", metadata={"order": 7})
         await deployment.produce(good, request("bad", channel="fax"))

@@ -1,6 +1,6 @@
 """The `notify` program, with faults that can be aimed at one step of a commit.
 
-A file named `order-PID` in SABOTAGE_DIR names the fault for that process's next commit. Each
+A file named `fault-PID` in SABOTAGE_DIR names the fault for that process's next commit. Each
 fault is announced on standard output as it fires.
 """
 
@@ -18,7 +18,7 @@ from delivery import decide
 from notify.cli import main
 
 POISON = "poison"
-ORDER = Path(os.environ.get("SABOTAGE_DIR", ".")) / f"order-{os.getpid()}"
+FAULT_FILE = Path(os.environ.get("SABOTAGE_DIR", ".")) / f"fault-{os.getpid()}"
 send, start_attempt = AIOKafkaClient.send, decide.start_attempt
 delayed = {}  # By transactional id: a commit that is still on its way.
 overtaken = set()  # The ids whose transaction has since been ended by a repeat.
@@ -29,12 +29,12 @@ def announce(event, **fields):
     os.write(1, line.encode() + b"\n")
 
 
-def take_order():
-    if not ORDER.exists():
+def take_fault():
+    if not FAULT_FILE.exists():
         return None
-    order = ORDER.read_text()
-    ORDER.unlink()
-    return order
+    fault = FAULT_FILE.read_text()
+    FAULT_FILE.unlink()
+    return fault
 
 
 async def sabotaged_send(client, node, request, **options):
@@ -47,22 +47,22 @@ async def sabotaged_send(client, node, request, **options):
         response = await send(client, node, delayed.pop(name), **options)
         announce("delayed_commit_arrived", error_code=response.error_code)
 
-    order = take_order()
-    if order in ("die_before_commit", "freeze_before_commit"):
-        announce(order, transaction=name)
-        os.kill(os.getpid(), signal.SIGKILL if order == "die_before_commit" else signal.SIGSTOP)
-    elif order == "delay_commit":
+    fault = take_fault()
+    if fault in ("die_before_commit", "freeze_before_commit"):
+        announce(fault, transaction=name)
+        os.kill(os.getpid(), signal.SIGKILL if fault == "die_before_commit" else signal.SIGSTOP)
+    elif fault == "delay_commit":
         delayed[name] = request
-        announce(order)
+        announce(fault)
         raise KafkaConnectionError("the request is held up in the network")
 
     response = await send(client, node, request, **options)
 
-    if order == "die_after_commit":
-        announce(order)
+    if fault == "die_after_commit":
+        announce(fault)
         os.kill(os.getpid(), signal.SIGKILL)
-    elif order == "lose_commit_response":
-        announce(order, error_code=response.error_code)
+    elif fault == "lose_commit_response":
+        announce(fault, error_code=response.error_code)
         raise KafkaConnectionError("the response is lost")
     if name in delayed:
         overtaken.add(name)

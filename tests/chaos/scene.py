@@ -49,13 +49,13 @@ class Scene:
     def any_owner(self):
         return self.random.choice([worker for worker in self.workers if worker.partitions[-1]])
 
-    async def sabotage(self, worker, order):
-        """What the worker announced when it carried the order out."""
-        before = len(worker.lines(order))
-        draft = self.deployment.directory / "order"
-        draft.write_text(order)
-        draft.replace(draft.with_name(f"order-{worker.popen.pid}"))
-        return (await eventually(lambda: worker.lines(order)[before:]))[0]
+    async def sabotage(self, worker, fault):
+        """What the worker announced when the fault fired."""
+        before = len(worker.lines(fault))
+        draft = self.deployment.directory / "fault"
+        draft.write_text(fault)
+        draft.replace(draft.with_name(f"fault-{worker.popen.pid}"))
+        return (await eventually(lambda: worker.lines(fault)[before:]))[0]
 
     async def balanced(self):
         async def shared_out():

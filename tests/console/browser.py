@@ -16,13 +16,13 @@ FIREFOX = {"firefox": "157.0", "geckodriver": "0.37.1"}
 # Firefox's package expects the system to have these, and a fresh one does not.
 LINUX_LIBRARIES = {"gtk3": "3.24.52", "alsa-lib": "1.2.16.1", "dbus": "1.16.2"}
 # Kept under the window's name, which outlives a reload.
-NOTE_TROUBLE = """() => {
+RECORD_ERRORS = """() => {
   if (window !== top) return;
-  const note = (text) => { window.name += `${text}\\n`; };
-  console.error = note;
-  addEventListener("error", (event) => note(event.message ?? "A file did not load."), true);
-  addEventListener("unhandledrejection", (event) => note(event.reason));
-  addEventListener("securitypolicyviolation", (event) => note(event.violatedDirective));
+  const record = (text) => { window.name += `${text}\\n`; };
+  console.error = record;
+  addEventListener("error", (event) => record(event.message ?? "A file did not load."), true);
+  addEventListener("unhandledrejection", (event) => record(event.reason));
+  addEventListener("securitypolicyviolation", (event) => record(event.violatedDirective));
 }"""
 
 
@@ -55,7 +55,7 @@ def _chromium():
 def start_browser():
     choice = os.environ.get("NOTIFY_TEST_BROWSER", "firefox")
     driver = {"firefox": _firefox, "chromium": _chromium}[choice]()
-    driver.script.pin(NOTE_TROUBLE)
+    driver.script.pin(RECORD_ERRORS)
     return driver
 
 
@@ -103,6 +103,6 @@ class Tab:
         return self.until(lambda: all(text in self.text for text in texts), texts)
 
     @property
-    def trouble(self):
+    def errors(self):
         """Script errors and violations of the content security policy."""
         return self.run("return window.name").splitlines()

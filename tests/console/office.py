@@ -2,7 +2,7 @@
 
 import socket
 
-from tests.api.site import Caller, Keys, key_of, tenant
+from tests.api.site import ApiClient, Keys, key_of, tenant
 from tests.harness import eventually, request
 
 HOSTILE_SUBJECT = "<img src=x onerror=\"document.title='owned'\"><b>Bold</b>"
@@ -58,7 +58,7 @@ class Office:
         await eventually(lambda: deployment.sql("SELECT FROM rejection OFFSET 4"))
 
     def key(self, name):
-        return Caller(self.deployment, key_of(name))
+        return ApiClient(self.deployment, key_of(name))
 
     def role(self, role, name=None):
-        return Caller(self.deployment, self.keys.token(role, name))
+        return ApiClient(self.deployment, self.keys.token(role, name))

@@ -7,7 +7,7 @@ import pytest
 from notify.http.console.captures import SAMPLE_MARK, TAIL_BYTES, newest_captures
 from projections.dashboard import traffic
 from projections.database import Database
-from tests.api.site import Caller
+from tests.api.site import ApiClient
 from tests.harness import eventually, request
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -49,14 +49,14 @@ async def test_an_open_breaker_shows_for_its_own_tenant_only(office):
     async def provider(tenant):
         return (await office.key(tenant).get("/v2/console/providers")).json["items"][0]
 
-    async def troubled():
+    async def failing():
         found = await provider("broken")
         return (found["breaker"], found["last_error"]) == ("open", "capture_failed")
 
     await office.deployment.produce(
         *(request(n, "new@example.com", tenant="broken") for n in range(2))
     )
-    await eventually(troubled)
+    await eventually(failing)
 
     healthy = await provider("acme")
     assert (healthy["breaker"], healthy["delivered"], healthy["failed"]) == ("closed", 4, 1)
@@ -106,7 +106,7 @@ async def test_only_whole_lines_in_the_tail_of_a_capture_file_are_read(tmp_path)
 
 
 async def test_the_files_need_no_credential_and_come_with_a_strict_policy(office):
-    anyone = Caller(office.deployment)
+    anyone = ApiClient(office.deployment)
 
     for path in ("/console", "/console/", "/console/app.js"):
         reply = await anyone.get(path)

@@ -33,11 +33,11 @@ def tab(browser, office):
     browser.switch_to.new_window("tab")
     yield (tab := Tab(browser, office.deployment.url))
     browser.switch_to.default_content()
-    trouble = tab.trouble
+    errors = tab.errors
     print(tab.text)
     browser.close()
     browser.switch_to.window(browser.window_handles[0])
-    assert trouble == []
+    assert errors == []
 
 
 async def test_signing_in_and_out_with_the_keyboard(tab):
@@ -120,8 +120,8 @@ async def test_the_policy_blocks_a_foreign_image_and_these_tests_notice(tab):
 
     tab.run("document.head.append(Object.assign(new Image(), {src: 'data:,'}))")
 
-    tab.until(lambda: len(tab.trouble) >= 2)
-    assert sorted(tab.trouble) == ["A file did not load.", "img-src"]
+    tab.until(lambda: len(tab.errors) >= 2)
+    assert sorted(tab.errors) == ["A file did not load.", "img-src"]
     tab.run("window.name = ''")
 
 

@@ -168,22 +168,22 @@ async def hearing(name):
 def check(adapter, callback, signed=True):
     try:
         adapter.verify(callback)
-        news = adapter.parse(callback)
+        events = adapter.parse(callback)
     except (BadCallback, NotYet) as refusal:
         assert not signed or "too many fields" in str(refusal)
         assert_discreet(repr(refusal))
         return []
-    for item in news:
+    for item in events:
         if isinstance(item, Receipt):
             assert_storable(ApplyReceipt(None, "acme", "main", item, Evidence.RECEIPT))
         else:
             for command in consent_commands(item, "acme", "main", callback.received_at, POLICY):
                 assert_storable(command)
-    return news
+    return events
 
 
 @pytest.mark.parametrize("name", PROVIDERS)
-async def test_a_damaged_callback_is_refused_or_gives_news_that_can_be_stored(name):
+async def test_a_damaged_callback_is_refused_or_gives_events_that_can_be_stored(name):
     random = Random(0)
     async with hearing(name) as (adapter, draw):
         heard = [check(adapter, *draw(random)) for _ in range(300)]

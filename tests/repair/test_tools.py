@@ -73,7 +73,7 @@ async def test_explain_finds_and_tells_every_kind_of_story(deployment, operator)
         request("bad", to="nobody@"),
         request("later", "bob@example.com", send_at=later(hours=1)),
         request("held", "https://example.com/hook"),
-        request("cascade", FAILS, fallback=[{"channel": "sms", "to": PHONE}]),
+        request("chain", FAILS, fallback=[{"channel": "sms", "to": PHONE}]),
         request("item", "eve@example.com", digest={"key": "news", "max": 1}),
         partition=0,
     )
@@ -202,7 +202,7 @@ async def test_erasure_reaches_every_copy_and_rehearsal_obeys_it(deployment, ope
     await deployment.produce(
         hello("sent", ADA),
         hello("unsent", ADA, send_at=later(hours=1)),
-        request("cascade", "bob@example.com", fallback=[{"channel": "email", "to": ADA}]),
+        request("chain", "bob@example.com", fallback=[{"channel": "email", "to": ADA}]),
         request("item", "eve@example.com", digest={"key": "news", "max": 1}),
         hello("code", "+14155550124", category="code"),
         hello("email", "kim@example.com"),

@@ -1,4 +1,4 @@
-"""Templates, cascades, digests and lists, on the real stack."""
+"""Templates, fallback chains, digests and lists, on the real stack."""
 
 import csv
 import json
@@ -196,7 +196,11 @@ def test_the_example_project_runs(servers, tmp_path):
 
     assert run.returncode == 0, run.stderr
     assert "dispatched 3, failed 1, pending 0" in run.stdout
-    code, receipt, *news = map(json.loads, (shop / "captured.jsonl").read_text().splitlines())
+    code, receipt, *newsletters = map(
+        json.loads, (shop / "captured.jsonl").read_text().splitlines()
+    )
     assert (code["channel"], code["body"][:26]) == ("sms", "Votre code Acme est 481516")
     assert "Anvil 49.50" in receipt["body"]
-    assert ["/v2/unsubscribe/" in mail["html"] for mail in (receipt, *news)] == [False] + [True] * 3
+    assert ["/v2/unsubscribe/" in mail["html"] for mail in (receipt, *newsletters)] == [False] + [
+        True
+    ] * 3

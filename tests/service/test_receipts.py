@@ -162,8 +162,8 @@ async def test_a_late_bounce_corrects_and_suppresses_even_without_our_reference(
     inbox = f"{deployment.url}/v2/webhooks/acme/main"
     await deployment.produce(request("first", "noor@example.com", subject="Hi"))
     [mail] = await sendgrid.wait_for(1)
-    news = [sendgrid.event(mail, kind) for kind in ("delivered", "open", "click", "open")]
-    proxied, topic = sendgrid.callback(inbox, *news), deployment.topic("notify.webhooks")
+    events = [sendgrid.event(mail, kind) for kind in ("delivered", "open", "click", "open")]
+    proxied, topic = sendgrid.callback(inbox, *events), deployment.topic("notify.webhooks")
     proxied.headers["cookie"] = "session=of-a-proxy"
     async with Watcher(deployment.endpoints.kafka, [topic], deployment.partitions) as stored:
         await proxied.post(deployment.http)

@@ -242,7 +242,7 @@ async def test_a_throttle_storm_spends_no_attempt_and_holds_the_rest(deployment,
     assert refused < 100
 
 
-async def test_resuming_wakes_every_flow_though_another_stays_paused(deployment):
+async def test_resuming_wakes_every_queue_group_though_another_stays_paused(deployment):
     await deployment.up()
     await asyncio.gather(*(deployment.cli("pause", "--channel", c) for c in ("sms", "email")))
     await deployment.bind()

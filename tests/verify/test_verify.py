@@ -114,8 +114,8 @@ async def test_each_planted_discrepancy_is_named_and_nothing_else(deployment, mo
     # Each list refuses one member. Only that which is expanded, and has two, is short.
     for name, members, until in (("short", 2, NOON), ("whole", 1, NOON), ("going", 2, None)):
         seal = SealList(name, "ops", NOON, "acme", name, name, 1, members, "hash", {})
-        note = encode_row(SealedList(seal, until=until))
-        await plant(deployment, "notify.tables.notes", name, note, f"list/{id_of(name)}")
+        row = encode_row(SealedList(seal, until=until))
+        await plant(deployment, "notify.tables.notes", name, row, f"list/{id_of(name)}")
         refusal = {"type": "list_member_refused", "tenant": "acme", "at": finished["at"]}
         refusal |= {"list_id": name, "line": 1, "error": {"code": "invalid_member", "message": ""}}
         await plant(deployment, LOG, name, refusal)
@@ -139,9 +139,9 @@ async def test_each_planted_discrepancy_is_named_and_nothing_else(deployment, mo
     skipped, parked, forwarded, _ = await deployment.produce(*map(request, "apbc"), partition=0)
     topic = skipped.topic
     async with AIOKafkaProducer(bootstrap_servers=config.kafka.bootstrap) as producer:
-        for record, note in ((parked, b"{}"), (skipped, b"{}"), (skipped, None)):
+        for record, row in ((parked, b"{}"), (skipped, b"{}"), (skipped, None)):
             key = parked_key(record).encode()
-            await producer.send_and_wait(deployment.topic("notify.tables.notes"), note, key, 0)
+            await producer.send_and_wait(deployment.topic("notify.tables.notes"), row, key, 0)
     positions = json.loads(table.get((0, POSITIONS_KEY), "{}")) | {topic: forwarded.offset + 1}
     await deployment.produce(positions, topic=TABLE, partition=0, key=POSITIONS_KEY)
     command = admitted(request("b"), policy_with())
