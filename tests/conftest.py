@@ -4,6 +4,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from notify.runtime.memory import tune_garbage_collector
 from tests.harness import Deployment, new_stack
 from tests.harness.forking import fork_server
 from tests.harness.kafka import delete_topics
@@ -37,6 +38,11 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.xdist_group(group))
     # The short tests go last, to fill the time while the last long ones end.
     items.sort(key=lambda item: "servers" not in item.fixturenames)
+
+
+def pytest_collection_finish():
+    """The fakes live in this process, and each full collection would scan every imported SDK."""
+    tune_garbage_collector()
 
 
 def _shared_fixture_owner(item):

@@ -184,21 +184,25 @@ class Deployment:
         }
         return [event for event in self.log if event["notification_id"] in ids]
 
-    async def sql(self, query, *parameters, url=None):
-        async with await psycopg.AsyncConnection.connect(
+    def _connect(self, url):
+        return psycopg.AsyncConnection.connect(
             url or self.postgres, autocommit=True, row_factory=dict_row
-        ) as connection:
+        )
+
+    async def sql(self, query, *parameters, url=None):
+        async with await self._connect(url) as connection:
             cursor = await connection.execute(query, parameters or None)
             return await cursor.fetchall() if cursor.description is not None else None
 
     async def rows(self, count, query, *parameters, url=None):
         """The query's rows, once there are exactly this many."""
+        async with await self._connect(url) as connection:
 
-        async def enough():
-            rows = await self.sql(query, *parameters, url=url)
-            return len(rows) == count and [rows]
+            async def enough():
+                cursor = await connection.execute(query, parameters or None, prepare=False)
+                return cursor.rowcount == count and [await cursor.fetchall()]
 
-        return (await eventually(enough, every=0.1))[0]
+            return (await eventually(enough, every=0.1))[0]
 
     async def cli(self, *arguments, succeeds=True, stdin=b""):
         """Its standard output or, if it is to fail, its error."""

@@ -16,12 +16,14 @@ async def eventually(condition, timeout=TIMEOUT, every=0.05):
     """The condition's first true value."""
     deadline = time.monotonic() + timeout
     while True:
+        asked_at = time.monotonic()
         value = condition()
         value = await value if inspect.isawaitable(value) else value
         if value:
             return value
         assert time.monotonic() < deadline, f"not true within {timeout} s"
-        await asyncio.sleep(every)
+        # A costly check must not take the cores from the work that it waits for.
+        await asyncio.sleep(max(every, min(2 * (time.monotonic() - asked_at), 0.5)))
 
 
 def spawn(command, stdin, stdout, stderr, env=None, forks=None):
