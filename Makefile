@@ -15,14 +15,16 @@ INSTALLED := .venv/installed
 demo: $(RUNNABLE)
 	$(BIN)/notify demo
 
-# Twice as many as two cores, since a test with servers spends half its time waiting.
-JOBS := 4
+# One more than two cores, since tests with servers also wait. Each job costs a broker.
+JOBS := 3
+# Every job imports every test, so pytest should keep the bytecode that it rewrites.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
 
 test: compiled
-	$(BIN)/pytest --numprocesses $(JOBS)
+	$(PYTEST) --numprocesses $(JOBS)
 
 quick: compiled
-	$(BIN)/pytest --numprocesses 2 -m 'not servers'
+	$(PYTEST) --numprocesses 2 -m 'not servers'
 
 # SEEDS="1 2 3" repeats runs, and SCENARIOS=crashes narrows them. By default: one random seed.
 chaos: compiled
