@@ -1,157 +1,73 @@
-"""Requests whose schema is yet to be fetched. They wait on disk, in one line for each schema id.
-
-A waiting row is written once, however long the outage. A line is let out in the order in which it
-was read, and newcomers join it until it is empty, so that none overtakes a request with its key.
-"""
+"""Records that cannot be read until something is fetched. They wait on disk, and delay no other."""
 
 import asyncio
-import heapq
-from collections.abc import Callable, Coroutine, Iterator
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
-from weakref import WeakKeyDictionary
+import time
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import cast
+
+from msgspec.structs import replace
 
 from agents.core.environment import Environment
-from agents.core.parking import park, parked_key
-from agents.registry.client import RegistryClient
-from agents.registry.writer_schemas import WriterSchemas
-from agents.tables import AUXILIARY, SCHEMA_LINE
+from agents.tables import AUXILIARY, PARKED
 from delivery.decision import Context
 from schemas.auxiliary import ParkedRecord
-from schemas.avro_requests import Writer
-from schemas.errors import BadInput
+from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord
-from streams.partition import CommitFuture, Partition
+from streams.partition import Partition
+from streams.processor import Handler
 from streams.table import stamp_reached
 
-Release = Callable[[ParkedRecord, Writer | None, Context], CommitFuture]
-_Entry = tuple[datetime, str]  # When it was read, and its row's key.
-_NO_SUCH_ID = BadInput("unknown_schema", "the schema registry has no schema with the record's id")
-_TURN = 500
-_TURN_BYTES = 2 * 1024 * 1024
-_RETRY_SECONDS = 1
+# Fetches what a record needs, and says whether its handler can now read it.
+Prepare = Callable[[KafkaRecord], Awaitable[bool]]
+_RETRY_AFTER = timedelta(seconds=2)
+_TURN = 48
 
 
-@dataclass(slots=True)
-class _Line:
-    moving: bool = False
-    uncommitted: dict[str, None] = field(default_factory=dict)  # Not yet in the table's queue.
+def parked_key(record: KafkaRecord) -> str:
+    return f"parked/{record.topic}/{record.partition}/{record.offset:016x}"
 
 
-class SchemaLines:
-    release: Release
+def parked_origin(key: bytes | None) -> Origin | None:
+    """The input record that a row of the notes table holds, if it holds one."""
+    if not key or not key.startswith(b"parked/"):
+        return None
+    _, topic, partition, offset = key.decode().split("/")
+    return Origin(topic, int(partition), int(offset, 16))
 
-    def __init__(
-        self, environment: Environment, spawn: Callable[[Coroutine[Any, Any, None]], object]
-    ) -> None:
-        self._environment, self._spawn = environment, spawn
-        registry = environment.setup.config.schema_registry
-        self._schemas = WriterSchemas(RegistryClient(registry)) if registry else None
-        self._by_partition: WeakKeyDictionary[Partition, dict[int, _Line]] = WeakKeyDictionary()
 
-    def writer(self, schema_id: int) -> Writer | None:
-        return self._schemas.known.get(schema_id) if self._schemas else None
+def park(
+    partition: Partition, record: KafkaRecord, context: Context, schema_id: int | None = None
+) -> None:
+    """`Parking` retries it, unless it waits for a schema: that is left to `SchemaLines`."""
+    place = (record.topic, record.partition, record.offset)
+    parked = ParkedRecord(
+        context.now, *place, record.timestamp, record.value, None, tuple(record.headers), schema_id
+    )
+    partition[AUXILIARY].put(parked_key(record), parked)
 
-    def holds(
-        self, partition: Partition, record: KafkaRecord, schema_id: int, context: Context
-    ) -> bool:
-        """Put the record in line, unless it can be read now."""
-        lines = self._lines(partition)
-        if schema_id not in lines and self._is_settled(schema_id):
-            return False
-        key = parked_key(record)
-        if partition[AUXILIARY].get(key) is None:  # One that is read again keeps its place.
-            park(partition, record, context, schema_id)
-            uncommitted = lines.setdefault(schema_id, _Line()).uncommitted
-            uncommitted[key] = None
-            partition.committed().add_done_callback(lambda _: uncommitted.pop(key, None))
-        return True
+
+class Parking:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self.readers: dict[str, tuple[Prepare, Handler]] = {}  # By topic.
 
     async def tick(self) -> None:
-        partitions = self._environment.partitions.values()
-        wanted = {schema_id for partition in partitions for schema_id in self._lines(partition)}
-        if self._schemas and wanted:
-            await self._schemas.learn(wanted)
-        for partition in self._environment.partitions.values():
-            due = []
-            for schema_id, line in self._lines(partition).items():
-                if not line.moving and (entries := self._due(partition, schema_id, line)):
-                    line.moving = True
-                    due.append(entries)
-            if due:
-                self._spawn(self._let_out(partition, heapq.merge(*due)))
+        until = stamp_reached(time.time())
+        for partition in list(self._environment.partitions.values()):
+            while partition.ready and (keys := partition[AUXILIARY].take(PARKED, _TURN, until)):
+                notes = {key: partition[AUXILIARY].get(key) for key in keys}
+                due = [note for note in notes.values() if isinstance(note, ParkedRecord)]
+                await asyncio.gather(*(self._retry(partition, parked) for parked in due))
 
-    def close(self) -> None:
-        if self._schemas:
-            self._schemas.close()
-
-    def _lines(self, partition: Partition) -> dict[int, _Line]:
-        if (lines := self._by_partition.get(partition)) is None:
-            lines = self._by_partition[partition] = {
-                int(queue.removeprefix(SCHEMA_LINE)): _Line()
-                for queue in partition[AUXILIARY].heads
-                if queue.startswith(SCHEMA_LINE)
-            }
-        return lines
-
-    def _is_settled(self, schema_id: int) -> bool:
-        return self._schemas is None or schema_id in self._schemas.known
-
-    def _due(self, partition: Partition, schema_id: int, line: _Line) -> Iterator[_Entry] | None:
-        if self._schemas is None or schema_id in self._schemas.known:
-            return self._entries(partition, schema_id, line, None)
-        missing_at = self._schemas.missing_at(schema_id)
-        first = partition[AUXILIARY].head_time(f"{SCHEMA_LINE}{schema_id}")
-        if first is not None and first <= missing_at:
-            return self._entries(partition, schema_id, line, stamp_reached(missing_at))
-        return None
-
-    def _entries(
-        self, partition: Partition, schema_id: int, line: _Line, until: str | None
-    ) -> Iterator[_Entry]:
-        notes, queue = partition[AUXILIARY], f"{SCHEMA_LINE}{schema_id}"
-        while True:
-            keys = notes.take(queue, _TURN, until) if until else notes.take(queue, _TURN)
-            if not keys and not until:
-                # Under steady traffic some are always uncommitted, and the line would never end.
-                keys = list(line.uncommitted)
-                line.uncommitted.clear()
-            if not keys:
-                break
-            for key in keys:
-                if isinstance(parked := notes.get(key), ParkedRecord):
-                    yield parked.retry_at, key
-        line.moving = False
-        if queue not in notes.heads and not line.uncommitted:
-            del self._lines(partition)[schema_id]
-
-    async def _let_out(self, partition: Partition, entries: Iterator[_Entry]) -> None:
-        while partition.ready and (turn := self._next_turn(partition, entries)):
-            while not await self._hand_over(list(turn.values())):
-                await asyncio.sleep(_RETRY_SECONDS)
-                if not partition.ready:
-                    return
-            if partition.ready:
-                for key in turn:
-                    partition[AUXILIARY].put(key, None)
-
-    def _next_turn(
-        self, partition: Partition, entries: Iterator[_Entry]
-    ) -> dict[str, ParkedRecord]:
-        turn, size = {}, 0
-        for _, key in entries:
-            if isinstance(parked := partition[AUXILIARY].get(key), ParkedRecord):
-                turn[key] = parked
-                size += len(parked.value or b"")
-                if len(turn) == _TURN or size > _TURN_BYTES:
-                    break
-        return turn
-
-    async def _hand_over(self, turn: list[ParkedRecord]) -> bool:
-        context, missing = self._environment.context(), _NO_SUCH_ID if self._schemas else None
-        handed = {
-            self.release(parked, self.writer(parked.schema_id or 0) or missing, context)
-            for parked in turn
-        }
-        return all([await asyncio.shield(durable) for durable in handed])
+    async def _retry(self, partition: Partition, parked: ParkedRecord) -> None:
+        record, reader = cast(KafkaRecord, parked), self.readers.get(parked.topic)
+        readable = reader is not None and await reader[0](record)
+        if reader and readable and partition.ready:
+            handed = reader[1](partition, [record])
+            if partition[AUXILIARY].get(parked_key(record)) != parked:
+                return  # Its handler has parked it again.
+            readable = all([await asyncio.shield(durable) for durable in handed])
+        if partition.ready:
+            later = replace(parked, retry_at=self._environment.context().now + _RETRY_AFTER)
+            partition[AUXILIARY].put(parked_key(record), None if readable else later)
