@@ -1,1 +1,1 @@
-"""The Faust agents, and the dispatcher and limiter that carry out their decisions."""
+"""A worker's stream processing. Start at `worker.py`, which names every agent and timer."""

@@ -1,4 +1,4 @@
-"""The four tables, and the queues that their rows stand in."""
+"""The four tables, and the time-ordered queues that index their rows."""
 
 from datetime import datetime
 from typing import Any
@@ -13,13 +13,18 @@ from schemas.content import Content
 from streams.table import Table
 from streams.topics import TableName, Topics
 
+# These names are stored, in each worker's index. Notifications' are in delivery/schedule.py.
 EXPIRY = "expiry"
-MATCHING = "matching"
-ERRANDS = "errands"
-PARKED = "parked"
-SCHEMA_LINE = "schema/"
+TO_MATCH = "matching"
+TO_RELAY = "errands"
+CALLBACK_RETRIES = "parked"
+SCHEMA_QUEUE_PREFIX = "schema/"
 DIGEST_WINDOWS = "digest_windows"
-LISTS = "lists"
+TO_EXPAND = "lists"
+
+
+def schema_queue(schema_id: int) -> str:
+    return f"{SCHEMA_QUEUE_PREFIX}{schema_id}"
 
 
 def _consent_queues(row: ConsentRow) -> list[tuple[str, datetime]]:
@@ -27,28 +32,35 @@ def _consent_queues(row: ConsentRow) -> list[tuple[str, datetime]]:
     return [(EXPIRY, due)] if due else []
 
 
-def _note_queues(note: AuxiliaryRow) -> list[tuple[str, datetime]]:
-    match note:
+def _auxiliary_queues(row: AuxiliaryRow) -> list[tuple[str, datetime]]:
+    match row:
         case auxiliary.UnmatchedReceipt():
-            return [(MATCHING, note.retry_at)]
+            return [(TO_MATCH, row.retry_at)]
         case auxiliary.PendingCommand():
-            return [(ERRANDS, note.since)]
+            return [(TO_RELAY, row.since)]
         case auxiliary.ParkedRecord():
-            return [(f"{SCHEMA_LINE}{note.schema_id}" if note.schema_id else PARKED, note.retry_at)]
+            queue = schema_queue(row.schema_id) if row.schema_id else CALLBACK_RETRIES
+            return [(queue, row.retry_at)]
         case auxiliary.OpenDigest():
-            return [(DIGEST_WINDOWS, note.closes_at)]
+            return [(DIGEST_WINDOWS, row.closes_at)]
         case auxiliary.ClosedDigest():
             return []
         case auxiliary.SealedList():
-            return [(EXPIRY, note.until) if note.until else (LISTS, note.seal.at)]
+            return [(EXPIRY, row.until) if row.until else (TO_EXPAND, row.seal.at)]
         case _:
-            return [(EXPIRY, note.until)]
+            return [(EXPIRY, row.until)]
 
 
+# Each notification's state, by its id. It is the idempotency table too.
 NOTIFICATIONS = Table[Notification](TableName.NOTIFICATIONS, Notification, next_steps)
+# Addresses and content, which the log never holds.
 OUTBOX = Table[Content](TableName.OUTBOX, Content)
+# Suppressions, preferences, pauses and cancel rules.
 CONSENT = Table[ConsentRow](TableName.CONSENT, ConsentRow, _consent_queues)
-AUXILIARY = Table[AuxiliaryRow](TableName.AUXILIARY, AuxiliaryRow, _note_queues)
+# Everything else. Each kind of row has a store in stores.py.
+AUXILIARY = Table[AuxiliaryRow](TableName.AUXILIARY, AuxiliaryRow, _auxiliary_queues)
+
+POSITIONS_TABLE = NOTIFICATIONS  # It also holds how far each input topic has been read.
 
 
 def by_changelog(topics: Topics) -> dict[str, Table[Any]]:

@@ -1,202 +1,207 @@
-"""A worker: the agents, timers and dispatcher, wired to one Faust app."""
+"""A worker: every agent and timer, and the dispatcher, on one stream processor."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from random import Random
 
 import structlog
 
-from agents.consumers.callbacks import Callbacks
-from agents.consumers.commands import Commands
-from agents.consumers.intake import Intake
+from agents.consumers.callbacks import CallbacksAgent
+from agents.consumers.commands import CommandsAgent
+from agents.consumers.intake import IntakeAgent
 from agents.core.consent_view import ConsentView
-from agents.core.environment import Environment
+from agents.core.context import LiveSetup
 from agents.core.lifecycle import Lifecycle
-from agents.core.outcome_spool import Unreported
-from agents.core.parking import Parking
-from agents.core.relay import Errands
+from agents.core.outcome_spool import OutcomeSpool
+from agents.core.outputs import Outputs
 from agents.core.router import Router
-from agents.dispatch.daily_caps import Caps
+from agents.dispatch.daily_caps import DailyCaps
 from agents.dispatch.dispatcher import Dispatcher
-from agents.dispatch.provider_slots import RULES_CHANGED, Outlets
-from agents.dispatch.scheduler import Backlog
-from agents.dispatch.sender import Caller
-from agents.handlers.cancels import Cancels
-from agents.handlers.digests import Digests
-from agents.handlers.lists import Lists
-from agents.registry.client import event_encoder
-from agents.tables import CONSENT, by_changelog
+from agents.dispatch.pacing import Pacing
+from agents.dispatch.provider_slots import RULES_CHANGED, ProviderSlots
+from agents.dispatch.scheduler import Scheduler
+from agents.dispatch.sender import Sender
+from agents.handlers.commands import CommandHandlers
+from agents.registry.schema_queues import SchemaQueues
+from agents.registry.writer_schemas import WriterSchemas
 from agents.telemetry import metrics
-from agents.timers import reconciliation as poller
-from agents.timers.due import Timers
-from agents.timers.parked_records import SchemaLines
-from agents.timers.unmatched_receipts import Matcher
+from agents.telemetry.receipt_silence import ReceiptSilence
+from agents.timers import reconciliation
+from agents.timers.digest_windows import DigestWindows
+from agents.timers.due import DueNotifications
+from agents.timers.expiry import Expiry
+from agents.timers.list_expansion import ListExpansion
+from agents.timers.parked_records import ParkedRecords
+from agents.timers.relay import Relay
+from agents.timers.unmatched_receipts import MatchProviderIds, UnmatchedReceipts
 from configuration.setup import Setup
 from delivery.decide import START_WINDOW
-from projections.database import Databases
+from delivery.decision import Context
 from rate_limits.limiter import Limiter
+from schemas.consent import ConsentRow
 from schemas.errors import NotifyError
 from schemas.log import InputLost
+from schemas.public_events import Encode
 from schemas.vocabulary import Priority
+from streams.back_pressure import BackPressure
 from streams.client.publisher import Publisher
+from streams.clock import Clock
 from streams.partition import Partition
-from streams.processor import Handler, Processor
-from streams.store.local_state import LocalState
+from streams.processor import Processor
+from streams.replica import Replica
 
 log = structlog.get_logger()
-# How long shutdown waits for Kafka to take the last answers, once the calls have ended.
-_REPORTING_PATIENCE = 30
+# How long shutdown waits for Kafka to take the last outcomes, once the calls have ended.
+_REPORTING_TIMEOUT = 30
 
 
 class Worker:
+    """Wires the parts together. It is given every connection, its clock and its randomness."""
+
     def __init__(
         self,
         setup: Setup,
-        state: LocalState,
-        limiter: Limiter,
+        *,
+        processor: Processor,
         publisher: Publisher,
-        databases: Databases,
+        consent_replica: Replica[ConsentRow],
+        limiter: Limiter,
+        match_provider_ids: MatchProviderIds,
+        writer_schemas: WriterSchemas | None,
+        encode_public: Encode,
         directory: Path,
+        clock: Clock,
+        random: Random,
     ) -> None:
-        kafka, topics = setup.config.kafka, setup.topics
-        self._publisher = publisher
-        processor = self._processor = Processor(kafka, topics.group, state, by_changelog(topics))
-        consent = ConsentView(kafka, topics.changelog(CONSENT.name), state)
-        environment = self.environment = Environment(setup, consent, processor.partitions)
+        self._processor, self._limiter, self._clock = processor, limiter, clock
+        topics, partitions, spawn = setup.topics, processor.partitions, processor.spawn
+        live = self._setup = LiveSetup(setup)
+        consent = self._consent = ConsentView(consent_replica, setup.config.kafka.partitions, clock)
+        scheduler = self._scheduler = Scheduler(clock, random)
+        caps = DailyCaps(partitions, limiter, scheduler, live, clock)
 
-        lifecycle = Lifecycle(environment)
-        router = self._router = Router(environment, publisher)
-        self._unreported = Unreported(environment, router, directory)
-        backlog = self._backlog = Backlog()
-        digests = Digests(environment, lifecycle)
-        lists = Lists(
-            environment, router, processor.spawn, lambda: self._dispatcher.intake_should_wait()
+        def context() -> Context:
+            return Context(
+                clock.now(), live.current.policy, consent, random.random, caps.is_reached
+            )
+
+        # Applying commands.
+        outputs = self._outputs = Outputs(topics, encode_public)
+        silence = self._silence = ReceiptSilence(clock)
+        lifecycle = Lifecycle(outputs, scheduler)
+        handlers = CommandHandlers(lifecycle, outputs, consent, silence, context, spawn)
+        router = self._router = Router(partitions, handlers.apply, publisher, topics, context)
+        spool = self._spool = OutcomeSpool(router, context, directory)
+
+        # Sending.
+        slots = self._slots = ProviderSlots(live, limiter, scheduler, clock)
+        sender = self._sender = Sender(
+            slots=slots, limiter=limiter, caps=caps, router=router, consent=consent,
+            silence=silence, clock=clock, new_context=context, spawn=spawn,
+        )  # fmt: skip
+        dispatcher = self._dispatcher = Dispatcher(
+            scheduler=scheduler, slots=slots, limiter=limiter, caps=caps, pacing=Pacing(clock),
+            sender=sender, lifecycle=lifecycle, consent=consent, new_context=context, random=random,
+        )  # fmt: skip
+
+        # Agents. Only the urgent ones go on reading while the dispatcher catches up.
+        urgent = BackPressure(clock, partitions, lambda: publisher.full)
+        ordinary = BackPressure(
+            clock, partitions, lambda: publisher.full, dispatcher.intake_should_yield
         )
-        cancels = Cancels(environment, lifecycle, processor.spawn)
-        commands = Commands(environment, lifecycle, cancels, digests, lists)
-        router.apply = commands.apply
+        commands = CommandsAgent(handlers, context)
+        intake = IntakeAgent(partitions, topics, router, SchemaQueues(writer_schemas), context)
+        callbacks = CallbacksAgent(partitions, live, router, context)
+        processor.agent(topics.control, commands, urgent)
+        for lane, topic in topics.lanes.items():
+            processor.agent(topic, commands, urgent if lane is Priority.CRITICAL else ordinary)
+        for topic, bound in topics.request_topics.items():
+            processor.agent(topic, intake, urgent if bound.lane is Priority.CRITICAL else ordinary)
+        processor.agent(topics.webhooks, callbacks, urgent)
 
-        self._limiter = limiter
-        outlets = self.outlets = Outlets(environment, limiter)
-        caps = Caps(environment, limiter)
-        environment.capped = caps.is_reached
-        caller = self._caller = Caller(environment, router, backlog, limiter, caps, processor.spawn)
-        self._dispatcher = Dispatcher(
-            environment, lifecycle, backlog, outlets, limiter, caps, caller
-        )
-        lifecycle.on_ready = self._dispatcher.offer
-
-        lines = self._schema_lines = SchemaLines(environment, processor.spawn)
-        intake = Intake(environment, router, lines)
-        lines.release = intake.release
-        urgent = Priority.CRITICAL
-        inputs: list[tuple[str, Handler, Priority | None]] = [
-            (topics.control, commands, urgent),
-            *((topic, commands, lane) for lane, topic in topics.lanes.items()),
-            *((topic, intake, bound.lane) for topic, bound in topics.request_topics.items()),
-        ]
-        for topic, handler, lane in inputs:
-            give_way = bool if lane is urgent else self._dispatcher.intake_should_wait
-            processor.agent(topic, handler, give_way)
-        callbacks, parking = Callbacks(environment, router), Parking(environment)
-        processor.agent(topics.webhooks, callbacks)
-        parking.readers[topics.webhooks] = (callbacks.prepare, callbacks)
-
-        ticks = [
-            Timers(environment, lifecycle).tick,
-            Errands(environment, router).tick,
-            digests.tick,
-            lists.tick,
-            lines.tick,
-        ]
-        processor.timer(0.1, _side_by_side(ticks, processor))
-        polls = poller.Poller(environment, lifecycle, router, processor.spawn)
-        matcher = Matcher(environment, lifecycle, router, databases)
+        # Timers.
         processor.timer(
-            poller.TICK,
-            _side_by_side(
-                [caller.end_overdue_calls, polls.tick, matcher.tick, parking.tick], processor
-            ),
+            0.1,
+            DueNotifications(partitions, lifecycle, clock, context).tick,
+            Expiry(partitions, clock).tick,
+            Relay(partitions, router, context).tick,
+            DigestWindows(partitions, context).tick,
+            ListExpansion(partitions, router, outputs, ordinary, context, spawn).tick,
+            ParkedRecords(intake, spawn).tick,
         )
-
-        async def compact() -> None:
-            state.compact_if_due()
-
-        processor.timer(60, compact)
-
-    @property
-    def ready(self) -> bool:
-        return self._processor.ready and self.environment.consent.fresh
+        processor.timer(
+            reconciliation.TICK,
+            reconciliation.Reconciliation(partitions, live, lifecycle, router, context, spawn).tick,
+            UnmatchedReceipts(partitions, router, outputs, match_provider_ids, context).tick,
+            ParkedRecords(callbacks, spawn).tick,
+            sender.end_overdue_calls,
+        )
+        processor.timer(1, spool.tick)
 
     async def run(self) -> None:
-        self.environment.encode_public = await event_encoder(self.environment.setup.config)
-        backlog = self._backlog
-        self._unreported.resume()
-        self._processor.spawn(self._unreported.keep_saving())
-        self._processor.spawn(self._dispatcher.run())
-        self._processor.spawn(self._caller.keep_reporting())
-        self._processor.spawn(
-            self.environment.consent.follow(
-                lambda: backlog.release(RULES_CHANGED), backlog.work.set
-            )
-        )
+        scheduler, spawn = self._scheduler, self._processor.spawn
+        self._spool.resume()
+        spawn(self._dispatcher.run())
+        spawn(self._sender.report_outcomes())
+        spawn(self._consent.follow(lambda: scheduler.broadcast(RULES_CHANGED), scheduler.work.set))
         try:
             await self._processor.run(self)
         finally:
-            self._unreported.save(self._router.unconfirmed)
-            self._schema_lines.close()
+            self._spool.save(self._router.unacknowledged)
 
     async def drain(self) -> None:
         """Start no more calls, and wait until Kafka has the outcome of each that has started."""
-        self._dispatcher.sending = False
-        while self.outlets.in_flight:
+        self._dispatcher.stop()
+        while self._slots.in_flight:
             await asyncio.sleep(0.01)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_REPORTING_PATIENCE):
-                while not self._router.settled:
+            async with asyncio.timeout(_REPORTING_TIMEOUT):
+                while self._router.unacknowledged:
                     await asyncio.sleep(0.01)
-        if not self._router.settled:
+        if self._router.unacknowledged:
             log.error("worker.outcomes_unreported", cause="Kafka is away; they wait in state_dir")
 
     def reload(self, setup: Setup) -> None:
-        old, self.environment.setup = self.environment.setup, setup
+        old, self._setup.current = self._setup.current, setup
         self._limiter.denials.clear()
-        self._backlog.release_all()
+        self._scheduler.wake_all()
         self._processor.spawn(_close_when_idle(old))
+
+    # Health and metrics.
+
+    @property
+    def ready(self) -> bool:
+        return self._processor.ready and self._consent.fresh
 
     def unconfigured_tenants(self) -> set[str]:
         """Those whose messages are held because the configuration no longer has them."""
-        return self._backlog.tenants - self.environment.setup.config.tenants.keys()
+        return self._scheduler.tenants - self._setup.current.config.tenants.keys()
 
-    def troubled_providers(self) -> dict[str, str]:
+    def failing_providers(self) -> dict[str, str]:
         return {
             f"{tenant}/{name}": "its breaker is open"
             if count == 1
             else f"{count} breakers are open"
-            for (tenant, name), count in self.outlets.open_breakers().items()
+            for (tenant, name), count in self._slots.open_breakers().items()
             if count
         }
 
     def observe(self) -> None:
         """Bring the gauges up to date."""
-        environment, now = self.environment, time.monotonic()
-        metrics.observe_tables(environment.partitions.values(), self._backlog.waiting_since())
+        partitions = self._processor.partitions.values()
+        metrics.observe_tables(partitions, self._scheduler.waiting_since(), self._clock.time())
         metrics.unconfigured.set(len(self.unconfigured_tenants()))
-        for key, count in self.outlets.open_breakers().items():
+        for key, count in self._slots.open_breakers().items():
             metrics.open_breakers.labels(*key).set(count)
-            metrics.receipt_silence.labels(*key).set(
-                now - environment.unanswered_since.get(key, now)
-            )
+            metrics.receipt_silence.labels(*key).set(self._silence.seconds(*key))
 
-    # What the processor tells us, and asks.
+    # What the processor tells us.
 
     def partition_opened(self, partition: Partition) -> None:
-        config = self.environment.setup.config
+        config = self._setup.current.config
         if config.ratelimit_store == "memory" and (
-            len(self.environment.partitions) < config.kafka.partitions
+            len(self._processor.partitions) < config.kafka.partitions
         ):
             self._processor.fail(
                 NotifyError(
@@ -205,10 +210,10 @@ class Worker:
                 )
             )
         else:
-            self._dispatcher.partition_opened(partition)
+            self._scheduler.add_partition(partition)
 
     def partitions_closed(self) -> None:
-        self._backlog.clear()
+        self._scheduler.clear()
 
     def input_lost(self, partition: Partition, topic: str, first: int, last: int) -> None:
         place = {"topic": topic, "partition": partition.number}
@@ -216,32 +221,13 @@ class Worker:
         log.critical("input.lost", **place, first_offset=first, last_offset=last)
         event = InputLost(
             tenant=None,
-            at=self.environment.context().now,
+            at=self._clock.now(),
             topic=topic,
             partition=partition.number,
             first_offset=first,
             last_offset=last,
         )
-        self.environment.log(partition, event)
-
-    @property
-    def congested(self) -> bool:
-        return self._publisher.full
-
-
-def _side_by_side(
-    ticks: list[Callable[[], Coroutine[Any, Any, None]]], processor: Processor
-) -> Callable[[], Awaitable[None]]:
-    """One timer for several jobs, since a timer costs more than an idle job. A job that is still
-    at work skips its turn, and delays no other."""
-    running: dict[object, asyncio.Task[None]] = {}
-
-    async def tick_all() -> None:
-        for tick in ticks:
-            if tick not in running or running[tick].done():
-                running[tick] = processor.spawn(tick())
-
-    return tick_all
+        self._outputs.log(partition, event)
 
 
 async def _close_when_idle(setup: Setup) -> None:

@@ -50,7 +50,7 @@ def conflict(command: AcceptRequest) -> Reject:
     )
 
 
-def mishap(command: AcceptRequest, cause: str) -> Reject:
+def internal_error(command: AcceptRequest, cause: str) -> Reject:
     message = f"A fault in Notify kept it from accepting this request ({cause})."
     key = command.request.idempotency_key
     return Reject(command.request.origin, "internal_error", message, None, command.tenant, key)

@@ -13,6 +13,8 @@ from schemas.vocabulary import Error, Record, Status
 
 
 class Context(Record):
+    """All that a rule may know of the world. One is made for each batch."""
+
     now: datetime
     policy: Policy
     consent: Consent
@@ -48,7 +50,7 @@ class Decision:
         self.events.append(event)
 
     def finish(self, status: Status, error: Error | None, call: Call | None = None) -> None:
-        """Give the run's one answer. `call` is the one whose news decided it."""
+        """Give the run's one answer. `call` is the one whose outcome or receipt decided it."""
         self.answer(status=status, error=error, **self.source(call))
 
     def answer(self, **verdict: Any) -> None:

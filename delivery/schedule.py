@@ -1,11 +1,13 @@
-"""Where a notification waits for its next step: in a line, or on timers."""
+"""Where a notification waits for its next step: in a send queue, or on timers."""
 
 from datetime import datetime
 
-from delivery.state import Notification
-from schemas.vocabulary import Status, Wait
+from msgspec.structs import replace
 
-LINE = "line/"
+from delivery.state import Notification
+from schemas.vocabulary import Channel, Priority, Record, Status, Wait
+
+SEND = "line/"  # These names are stored, in each worker's index of its rows.
 POLL = "poll/"
 WAITS = "timer/wait"
 DEADLINES = "timer/deadline"
@@ -16,16 +18,56 @@ TIMERS = (WAITS, DEADLINES, GIVE_UPS, DOUBTS, CLEAN_UPS)
 DIGESTS = "digest"  # Nothing takes from it: the digest comes to the item.
 
 
-def line_of(state: Notification) -> str:
-    """Whatever holds the first message of a line holds all of them, so none waits for another."""
+class SendQueueId(Record):
+    """What the notifications in one send queue have in common.
+
+    Whatever holds back the first of them holds back all, so none waits because of another.
+    """
+
+    tenant: str
+    lane: Priority
+    channel: Channel
+    rule: int
+    sender: str
+    providers: str  # Those that earlier attempts have chosen or ruled out.
+    target: str  # A webhook's destination, a recipient who is over their rate, or nothing.
+
+    @property
+    def group(self) -> "SendQueueId":
+        """Queues that differ only in their target share their providers and limits."""
+        return replace(self, target="")
+
+    @property
+    def name(self) -> str:
+        """In the table's index. No part can hold a slash."""
+        return (
+            f"{SEND}{self.tenant}/{self.lane}/{self.channel}/{self.rule}/"
+            f"{self.sender}/{self.providers}/{self.target}"
+        )
+
+    @classmethod
+    def named(cls, name: str) -> "SendQueueId | None":
+        """None for a queue of another kind, such as a timer's."""
+        if not name.startswith(SEND):
+            return None
+        tenant, lane, channel, rule, *rest = name.removeprefix(SEND).split("/")
+        return cls(tenant, Priority(lane), Channel(channel), int(rule), *rest)
+
+
+def send_queue_of(state: Notification) -> SendQueueId:
     request = state.request
     providers = ""
     if state.repeat_to or state.tried or state.refused:
         providers = ";".join(map(",".join, ((state.repeat_to or "",), state.tried, state.refused)))
-    alone = state.waiting_for is Wait.RECIPIENT_RATE
-    return (
-        f"{LINE}{state.tenant}/{request.priority}/{request.channel}/{request.rule}/"
-        f"{request.sender}/{providers}/{request.recipient if alone else request.destination}"
+    over_rate = state.waiting_for is Wait.RECIPIENT_RATE
+    return SendQueueId(
+        state.tenant,
+        request.priority,
+        request.channel,
+        request.rule,
+        request.sender,
+        providers,
+        request.recipient if over_rate else request.destination,
     )
 
 
@@ -43,7 +85,7 @@ def next_steps(state: Notification) -> list[tuple[str, datetime]]:
         return [(DEADLINES, state.due_at)]
     steps = []
     if state.ready_at:
-        steps.append((line_of(state), state.ready_at))
+        steps.append((send_queue_of(state).name, state.ready_at))
     expires_at = state.request.expires_at if state.unsent else None
     if state.due_at or expires_at or state.fall_back_at:
         steps.append((WAITS, min(filter(None, (state.due_at, expires_at, state.fall_back_at)))))

@@ -1,21 +1,19 @@
 """Taking tokens in batches, and remembering denials so that waiting needs no polling."""
 
-import time
-
 import structlog
 
 from delivery.limits import TokenBucket
 from rate_limits.token_store import (
     BY_UNSEEDED_CAPS,
-    Ask,
     Grant,
-    MemoryStore,
-    RedisStore,
     StoreError,
+    TokenRequest,
     TokenStore,
+    build_token_store,
 )
 from schemas.config import Config
 from schemas.errors import NotifyError
+from streams.clock import SYSTEM_CLOCK, Clock
 
 log = structlog.get_logger()
 STORE_BACKOFF = 30.0
@@ -27,8 +25,12 @@ LEASE_SECONDS = 0.05
 
 
 class Limiter:
-    def __init__(self, store: TokenStore, *, leasing: bool = False) -> None:
-        self.store = store
+    """One worker's way to the token store."""
+
+    def __init__(
+        self, store: TokenStore, clock: Clock = SYSTEM_CLOCK, *, leasing: bool = False
+    ) -> None:
+        self.store, self._clock = store, clock
         self._leasing = leasing
         self._leases: dict[tuple[TokenBucket, ...], tuple[int, float]] = {}
         self.denials: dict[str, float] = {}  # Until when, on the monotonic clock.
@@ -38,52 +40,54 @@ class Limiter:
         return max(0.0, self.denials.get(key, now) - now)
 
     def deny(self, key: str, seconds: float) -> None:
-        self.denials[key] = time.monotonic() + seconds
+        self.denials[key] = self._clock.monotonic() + seconds
 
     def store_failed(self, error: StoreError) -> None:
         log.error("limiter.store_failed", error=str(error), backoff=STORE_BACKOFF)
         self.deny(STORE, STORE_BACKOFF)
 
-    async def take(self, asks: list[Ask]) -> list[Grant]:
+    async def take(self, requests: list[TokenRequest]) -> list[Grant]:
         """A store that fails denies everything that needs it."""
-        now = time.monotonic()
+        now = self._clock.monotonic()
         self._tidy(now)
-        grants = [self._without_the_store(ask, now) for ask in asks]
+        grants = [self._without_the_store(request, now) for request in requests]
         remaining = [index for index, grant in enumerate(grants) if grant is None]
         if remaining:
             try:
-                taken = await self.store.take([self._with_spare(asks[i]) for i in remaining])
+                taken = await self.store.take([self._with_spare(requests[i]) for i in remaining])
             except StoreError as error:
                 self.store_failed(error)
             else:
                 for index, grant in zip(remaining, taken, strict=True):
-                    grants[index] = self._note(asks[index], grant, now)
+                    grants[index] = self._remember(requests[index], grant, now)
         return [grant or Grant(0) for grant in grants]
 
-    def _without_the_store(self, ask: Ask, now: float) -> Grant | None:
-        if not ask.buckets and not ask.cap:
-            return Grant(ask.count)
+    def _without_the_store(self, request: TokenRequest, now: float) -> Grant | None:
+        if not request.buckets and not request.cap:
+            return Grant(request.count)
         if self.denied_for(STORE, now):
             return Grant(0)
-        held, until = self._leases.get(ask.buckets, (0, now))
-        if held >= ask.count and until > now and not ask.cap:
-            self._leases[ask.buckets] = (held - ask.count, until)
-            return Grant(ask.count)
+        held, until = self._leases.get(request.buckets, (0, now))
+        if held >= request.count and until > now and not request.cap:
+            self._leases[request.buckets] = (held - request.count, until)
+            return Grant(request.count)
         return None
 
-    def _with_spare(self, ask: Ask) -> Ask:
-        if not self._leasing or not ask.buckets:
-            return ask
-        return ask._replace(spare=int(LEASE_SECONDS * min(b.per_second for b in ask.buckets)))
+    def _with_spare(self, request: TokenRequest) -> TokenRequest:
+        if not self._leasing or not request.buckets:
+            return request
+        return request._replace(
+            spare=int(LEASE_SECONDS * min(b.per_second for b in request.buckets))
+        )
 
-    def _note(self, ask: Ask, grant: Grant, asked_at: float) -> Grant:
-        if grant.count > ask.count:
-            self._leases[ask.buckets] = (grant.count - ask.count, asked_at + LEASE_SECONDS)
-            return Grant(ask.count)
+    def _remember(self, request: TokenRequest, grant: Grant, asked_at: float) -> Grant:
+        if grant.count > request.count:
+            self._leases[request.buckets] = (grant.count - request.count, asked_at + LEASE_SECONDS)
+            return Grant(request.count)
         if grant.limited_by == BY_UNSEEDED_CAPS:
             self.deny(CAPS_UNSEEDED, _UNSEEDED_WAIT)
         elif grant.limited_by is not None and grant.limited_by >= 0:
-            self.deny(ask.buckets[grant.limited_by].key, grant.wait)
+            self.deny(request.buckets[grant.limited_by].key, grant.wait)
         return grant
 
     def _tidy(self, now: float) -> None:
@@ -95,11 +99,8 @@ class Limiter:
 
 async def open_limiter(config: Config, deployment_id: str) -> Limiter:
     """Raises unless the store works, so that we never run unlimited by accident."""
-    if config.ratelimit_store == "memory":
-        return Limiter(MemoryStore(config.kafka.partitions))
-    namespace = f"notify:{deployment_id[:8]}:"
     try:
-        store = RedisStore(config.redis.url.get_secret_value(), namespace, config.kafka.partitions)
+        store = build_token_store(config, deployment_id)
         await store.seed(None, [0])
     except StoreError as error:
         raise NotifyError(

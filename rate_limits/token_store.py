@@ -1,7 +1,6 @@
 """Where tokens and daily counts are kept: in Redis, or in this process."""
 
 import math
-import time
 from importlib.resources import files
 from typing import Any, NamedTuple, Protocol
 
@@ -12,12 +11,14 @@ from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
 from delivery.limits import TokenBucket
+from schemas.config import Config
+from streams.clock import SYSTEM_CLOCK, Clock
 
 # What limited a grant, where it was no bucket.
 BY_CAP, BY_UNSEEDED_CAPS = -1, -2
 
 
-class Cap(NamedTuple):
+class CapShare(NamedTuple):
     """One partition's share in a tenant's count for the day."""
 
     key: str
@@ -27,25 +28,27 @@ class Cap(NamedTuple):
     unused: int  # Granted earlier and never spent.
 
 
-class Ask(NamedTuple):
+class TokenRequest(NamedTuple):
     buckets: tuple[TokenBucket, ...]
     count: int  # type: ignore[assignment]
-    cap: Cap | None = None
+    cap: CapShare | None = None
     spare: int = 0  # Wanted in advance, if the buckets have plenty.
 
 
 class Grant(NamedTuple):
     count: int  # type: ignore[assignment]
-    limited_by: int | None = None  # An index into the ask's buckets, or a code above.
+    limited_by: int | None = None  # An index into the request's buckets, or a code above.
     wait: float = 0
 
 
 class StoreError(Exception):
-    pass
+    """The store cannot be reached or used."""
 
 
 class TokenStore(Protocol):
-    async def take(self, asks: list[Ask]) -> list[Grant]:
+    """Holds the token buckets and daily counts that all workers draw on."""
+
+    async def take(self, requests: list[TokenRequest]) -> list[Grant]:
         """In order. Each takes the same number from all of its buckets, as many as all allow."""
 
     async def seed(self, counts: dict[int, dict[str, int]] | None, owned: list[int]) -> bool:
@@ -55,6 +58,8 @@ class TokenStore(Protocol):
 
 
 class RedisStore:
+    """The shared store. Each batch of requests is one call of tokens.lua."""
+
     def __init__(self, url: str, namespace: str, partitions: int) -> None:
         try:
             # The usual pool fails a call when all its connections are in use.
@@ -74,8 +79,10 @@ class RedisStore:
         )
         self._namespace, self._partitions = namespace, partitions
 
-    async def take(self, asks: list[Ask]) -> list[Grant]:
-        answers = await self._run("take", [[a.buckets, a.count, a.cap or 0, a.spare] for a in asks])
+    async def take(self, requests: list[TokenRequest]) -> list[Grant]:
+        answers = await self._run(
+            "take", [[a.buckets, a.count, a.cap or 0, a.spare] for a in requests]
+        )
         return [Grant(count, by, wait / 1e6) for count, by, wait in answers]
 
     async def seed(self, counts: dict[int, dict[str, int]] | None, owned: list[int]) -> bool:
@@ -95,19 +102,19 @@ class RedisStore:
 class MemoryStore:
     """The same rules as tokens.lua, for a single worker. One test suite holds both to them."""
 
-    def __init__(self, partitions: int) -> None:
-        self._partitions = partitions
+    def __init__(self, partitions: int, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._partitions, self._clock = partitions, clock
         self._buckets: dict[str, tuple[float, float]] = {}  # When it was empty, and will be full.
         self._tidy_at = 1024
         self._counts: dict[str, dict[int, int]] = {}
         self._seeded: set[int] = set()
 
-    async def take(self, asks: list[Ask]) -> list[Grant]:
-        now = time.monotonic()
+    async def take(self, requests: list[TokenRequest]) -> list[Grant]:
+        now = self._clock.monotonic()
         if len(self._buckets) > self._tidy_at:
             self._buckets = {key: held for key, held in self._buckets.items() if held[1] > now}
             self._tidy_at = 2 * len(self._buckets) + 1024
-        return [self._take(ask, now) for ask in asks]
+        return [self._take(request, now) for request in requests]
 
     async def seed(self, counts: dict[int, dict[str, int]] | None, owned: list[int]) -> bool:
         for partition, own in (counts or {}).items():
@@ -119,29 +126,29 @@ class MemoryStore:
     async def close(self) -> None:
         self._buckets.clear()
 
-    def _take(self, ask: Ask, now: float) -> Grant:
-        levels = [self._level(bucket, now) for bucket in ask.buckets]
-        available = max(0, math.floor(min(levels, default=ask.count)))
-        count, limited_by, wait = min(ask.count, available), None, 0.0
-        for index, (bucket, level) in enumerate(zip(ask.buckets, levels, strict=True)):
-            if level < ask.count:
+    def _take(self, request: TokenRequest, now: float) -> Grant:
+        levels = [self._level(bucket, now) for bucket in request.buckets]
+        available = max(0, math.floor(min(levels, default=request.count)))
+        count, limited_by, wait = min(request.count, available), None, 0.0
+        for index, (bucket, level) in enumerate(zip(request.buckets, levels, strict=True)):
+            if level < request.count:
                 usable = bucket.capacity - bucket.reserve
-                worth_waking = max(1, min(ask.count - count, usable // 2))
+                worth_waking = max(1, min(request.count - count, usable // 2))
                 until = (worth_waking - (level - count)) / bucket.per_second
                 if limited_by is None or until > wait:
                     limited_by, wait = index, max(until, 0)
-        if cap := ask.cap:
+        if cap := request.cap:
             shares = self._counts.setdefault(cap.key, {})
             shares[cap.partition] = max(shares.get(cap.partition, 0) - cap.unused, cap.counted)
             left = max(0, cap.limit - sum(shares.values()))
             if len(self._seeded) < self._partitions:
                 count, limited_by = 0, BY_UNSEEDED_CAPS
-            elif left < ask.count and left <= count:
+            elif left < request.count and left <= count:
                 count, limited_by = left, BY_CAP
             shares[cap.partition] += count
         elif limited_by is None:
-            count += min(ask.spare, (available - count) // 2)
-        for bucket, level in zip(ask.buckets, levels, strict=True):
+            count += min(request.spare, (available - count) // 2)
+        for bucket, level in zip(request.buckets, levels, strict=True):
             empty_at = now - (level + bucket.reserve - count) / bucket.per_second
             self._buckets[bucket.key] = (empty_at, empty_at + bucket.capacity / bucket.per_second)
         return Grant(count, limited_by, wait)
@@ -149,3 +156,11 @@ class MemoryStore:
     def _level(self, bucket: TokenBucket, now: float) -> float:
         empty_at, _ = self._buckets.get(bucket.key, (-math.inf, 0))
         return min(bucket.capacity, (now - empty_at) * bucket.per_second + 1e-6) - bucket.reserve
+
+
+def build_token_store(config: Config, deployment_id: str) -> TokenStore:
+    """The configured one. Raises `StoreError` for a URL that is not Redis's."""
+    if config.ratelimit_store == "memory":
+        return MemoryStore(config.kafka.partitions)
+    namespace = f"notify:{deployment_id[:8]}:"
+    return RedisStore(config.redis.url.get_secret_value(), namespace, config.kafka.partitions)

@@ -1,4 +1,5 @@
-"""The rows of the `notes` table: small things that a partition must remember for a while."""
+"""The rows of the auxiliary table, whose topic is named `notes`: small things that a
+partition must remember for a while."""
 
 from datetime import datetime
 
@@ -84,7 +85,7 @@ class ClosedDigest(Record, tag="closed_digest"):
 
 class ListChunk(Record, tag="chunk"):
     until: datetime  # When it is dropped, unless its list has been sealed.
-    key: str  # Of its list's note.
+    key: str  # Of its list's row.
     members: list[Member]
 
 

@@ -4,7 +4,6 @@ Handlers are synchronous, so no commit can fall inside one.
 """
 
 import asyncio
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping
 
@@ -12,13 +11,14 @@ import msgspec
 
 from streams.client.connection import KAFKA_ERRORS
 from streams.client.transactions import Pairs, Transactor
+from streams.clock import Clock
 from streams.store.local_state import Change, Shard
 from streams.store.rows import Rows
 from streams.table import BARRIER_KEY, POSITIONS_KEY, RowT, Table
 
 CommitFuture = asyncio.Future[bool]  # True once Kafka has it; False if it may never.
 
-# How long staged work may wait for company, when nobody has asked for haste.
+# How long staged work waits for more to share its transaction, unless a commit is asked for.
 _LINGER = 0.025
 # A busy partition's next intents are about to bring a commit anyway.
 _BUSY_LINGER = 0.15
@@ -27,24 +27,36 @@ POSITION_LINGER = 0.5
 _MAX_STAGED_RECORDS = 4000
 
 
-def _is_safe(handed: CommitFuture) -> bool:
-    return handed.done() and not handed.cancelled() and not handed.exception() and handed.result()
+def _has_committed(future: CommitFuture) -> bool:
+    return future.done() and not future.cancelled() and not future.exception() and future.result()
+
+
+async def all_committed(futures: Collection[CommitFuture]) -> bool:
+    """Others share these futures, so cancelling this wait leaves them alone."""
+    if pending := [future for future in futures if not future.done()]:
+        await asyncio.wait(pending)
+    return all(future.result() for future in futures)
 
 
 class Partition:
+    """Holds what is staged for one partition, and commits it in transactions, one at a time."""
+
     def __init__(
         self,
         number: int,
         transactor: Transactor,
         shards: Mapping[str, Shard],
+        positions_changelog: str,
+        clock: Clock,
         on_failure: Callable[[BaseException | None], None],
     ) -> None:
-        """`shards` is by changelog topic. The first also holds the input positions."""
+        """`shards` is by changelog topic. One of them also holds the input positions."""
         self.number = number
         self.ready = False
         self.opened_at = 0.0
         self.positions: dict[str, int] = {}
         self._transactor = transactor
+        self._positions_changelog, self._clock = positions_changelog, clock
         self._on_failure = on_failure
         self._changelogs = {t: Rows(s.table, s, self._linger) for t, s in shards.items()}
         self._rows = {shard.table: self._changelogs[topic] for topic, shard in shards.items()}
@@ -84,10 +96,10 @@ class Partition:
         return self.ready and self._output_count > _MAX_STAGED_RECORDS
 
     def advance(self, topic: str, position: int, after: Collection[CommitFuture] = ()) -> None:
-        """Stage an input position, once what was handed elsewhere for it is safe there."""
+        """Stage an input position, once the commands that its records led to have committed."""
         self._awaited[topic].append((position, after))
-        for handed in after:
-            handed.add_done_callback(lambda _: self._stage_positions(topic))
+        for future in after:
+            future.add_done_callback(lambda _: self._stage_positions(topic))
         self._stage_positions(topic)
 
     async def fence(self) -> None:
@@ -107,12 +119,12 @@ class Partition:
         )
 
     def open(self) -> None:
-        stored = next(iter(self._rows.values())).shard.get(POSITIONS_KEY)
+        stored = self._changelogs[self._positions_changelog].shard.get(POSITIONS_KEY)
         self.positions = msgspec.json.decode(stored or b"{}", type=dict[str, int])
         self._reached = dict(self.positions)
         for rows in self._rows.values():
             rows.heads = rows.shard.heads()
-        self.ready, self.opened_at = True, time.monotonic()
+        self.ready, self.opened_at = True, self._clock.monotonic()
         self._committer = asyncio.create_task(self._keep_committing())
 
     async def close(self) -> None:
@@ -130,7 +142,7 @@ class Partition:
 
     def _stage_positions(self, topic: str) -> None:
         awaited = self._awaited[topic]
-        while awaited and all(map(_is_safe, awaited[0][1])):
+        while awaited and all(map(_has_committed, awaited[0][1])):
             self._reached[topic] = awaited.popleft()[0]
             self._commit_within(POSITION_LINGER)
 
@@ -176,7 +188,7 @@ class Partition:
         }
         positions = dict(self._reached)
         if positions != self.positions:
-            next(iter(changes.values())).append(
+            changes[self._positions_changelog].append(
                 (POSITIONS_KEY, msgspec.json.encode(positions), b"", b"")
             )
         records: dict[tuple[str, int], Pairs] = {
@@ -190,7 +202,7 @@ class Partition:
         # 2. Commit events, changelog rows and input positions together.
         offsets = await self._transactor.commit(records)
         # 3. Only now touch the local store. The caller then releases what waited on the commit.
-        now = time.time()
+        now = self._clock.time()
         for topic, rows in changes.items():
             if rows:
                 self._changelogs[topic].end_commit(rows, offsets[topic, self.number], now)

@@ -21,6 +21,8 @@ _ASK_EVERY = 0.5
 
 
 class Replica(Generic[RowT]):
+    """Follows a table's changelog, outside the consumer group."""
+
     def __init__(self, kafka: Kafka, topic: str, table: Table[RowT], state: LocalState) -> None:
         self._kafka, self._topic, self._decode = kafka, topic, table.decode
         unindexed = Table[RowT](table.name, object)

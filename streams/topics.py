@@ -25,6 +25,8 @@ class TableName(StrEnum):
 
 
 class Topics:
+    """The names of one deployment's topics and of its consumer group."""
+
     def __init__(self, config: Config) -> None:
         prefix = self._prefix = config.kafka.prefix
         self._history = config.retention.history

@@ -1,39 +1,56 @@
 """The agent of `notify.webhooks`: from providers' callbacks to receipts and consent."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, cast
 
 import msgspec
 import structlog
 from msgspec.structs import replace
 
-from agents.core.environment import Environment
-from agents.core.parking import park
+from agents.core.context import LiveSetup, NewContext
+from agents.core.parking import park, parked_name
 from agents.core.router import Router
-from agents.timers.unmatched_receipts import keep_unmatched
+from agents.handlers.receipts import keep_until_matched
+from agents.stores import PARKED_RECORDS
+from agents.tables import CALLBACK_RETRIES
 from delivery.decision import Context
 from delivery.identity import notification_of
 from delivery.signals import consent_commands, is_stop_or_start
 from providers.base import BadCallback, LookUpFailed, NotYet, Provider
+from schemas.auxiliary import ParkedRecord
 from schemas.commands import ApplyReceipt, Command, Reject
 from schemas.errors import describe_bug
 from schemas.outcomes import Callback, ConsentSignal
 from schemas.vocabulary import Evidence, Origin
+from streams.back_pressure import BATCH_SIZE
 from streams.client.connection import KafkaRecord
 from streams.partition import CommitFuture, Partition
+from streams.table import stamp_reached
 
 log = structlog.get_logger()
 _decode = msgspec.json.Decoder(Callback).decode
-_UNHEARD = "a STOP or START came from no valid phone number, so it changed nothing"
+_RETRY_AFTER = timedelta(seconds=2)
+_NO_NUMBER = "a STOP or START came from no valid phone number, so it changed nothing"
 
 
-class Callbacks:
-    def __init__(self, environment: Environment, router: Router) -> None:
-        self._environment, self._router = environment, router
+class CallbacksAgent:
+    """Verifies each callback, and routes the receipts and changes of consent that it holds."""
+
+    def __init__(
+        self,
+        partitions: Mapping[int, Partition],
+        setup: LiveSetup,
+        router: Router,
+        new_context: NewContext,
+    ) -> None:
+        self._partitions, self._setup = partitions, setup
+        self._router, self._new_context = router, new_context
 
     def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[CommitFuture]:
-        context = self._environment.context()
-        handed = set()
+        context = self._new_context()
+        routed = set()
         for record in records:
             try:
                 commands = self._commands(record, context)
@@ -42,21 +59,40 @@ class Callbacks:
                 continue
             for command in commands:
                 if isinstance(command, ApplyReceipt) and command.notification_id is None:
-                    keep_unmatched(partition, command, context)
+                    keep_until_matched(partition, command, context)
                 else:
-                    handed.add(self._router.send(command, context))
-        return handed
+                    routed.add(self._router.route(command, context))
+        return routed
 
-    async def prepare(self, record: KafkaRecord) -> bool:
+    async def unparked(self) -> AsyncIterator[tuple[Partition, Iterator[ParkedRecord]]]:
+        until = stamp_reached(self._new_context().now.timestamp())
+        for partition in list(self._partitions.values()):
+            while partition.ready and (
+                names := PARKED_RECORDS.take(partition, CALLBACK_RETRIES, BATCH_SIZE, until)
+            ):
+                due = filter(None, [PARKED_RECORDS.get(partition, name) for name in names])
+                prepared = await asyncio.gather(*(self._prepare(partition, each) for each in due))
+                yield partition, filter(None, prepared)
+
+    def read_parked(
+        self, partition: Partition, records: Sequence[ParkedRecord]
+    ) -> set[CommitFuture]:
+        return self(partition, cast(Sequence[KafkaRecord], records))
+
+    async def _prepare(self, partition: Partition, parked: ParkedRecord) -> ParkedRecord | None:
+        """Fetch what its provider needs to verify it. If that fails, it is left for later."""
         try:
-            provider, callback = self._open(record.value or b"")
+            provider, callback = self._open(parked.value or b"")
             await provider.prepare(callback)
         except BadCallback:
-            return True  # Reading it again rejects it.
+            return parked  # Reading it again rejects it.
         except LookUpFailed as error:
-            log.warning("callback.waiting", offset=record.offset, cause=str(error))
-            return False
-        return True
+            log.warning("callback.waiting", offset=parked.offset, cause=str(error))
+            if partition.ready:
+                later = replace(parked, retry_at=self._new_context().now + _RETRY_AFTER)
+                PARKED_RECORDS.put(partition, parked_name(parked), later)
+            return None
+        return parked
 
     def _commands(self, record: KafkaRecord, context: Context) -> list[Command]:
         code, origin = "invalid_callback", Origin(record.topic, record.partition, record.offset)
@@ -78,7 +114,7 @@ class Callbacks:
             raise BadCallback(f"the record is not a callback: {error}") from None
         if callback.received_at.tzinfo is None:
             raise BadCallback("received_at: needs a UTC offset")
-        provider = self._environment.setup.providers.get((callback.tenant, callback.provider))
+        provider = self._setup.current.providers.get((callback.tenant, callback.provider))
         if provider is None:
             raise BadCallback("the configuration has no such tenant and provider")
         if not all(map(str.islower, callback.headers)):
@@ -93,11 +129,11 @@ class Callbacks:
         # Users' own edges write this topic too, so nothing in it is taken on trust.
         provider.verify(callback)
         received_at = min(callback.received_at, context.now)
-        for news in provider.parse(callback):
-            if not isinstance(news, ConsentSignal):
-                target = news.reference and notification_of(news.reference)
-                yield ApplyReceipt(target, tenant, name, news, Evidence.RECEIPT)
-            elif commands := consent_commands(news, tenant, name, received_at, context.policy):
+        for event in provider.parse(callback):
+            if not isinstance(event, ConsentSignal):
+                target = event.reference and notification_of(event.reference)
+                yield ApplyReceipt(target, tenant, name, event, Evidence.RECEIPT)
+            elif commands := consent_commands(event, tenant, name, received_at, context.policy):
                 yield from commands
-            elif is_stop_or_start(news):
-                yield Reject(origin, "invalid_callback", _UNHEARD, tenant=tenant)
+            elif is_stop_or_start(event):
+                yield Reject(origin, "invalid_callback", _NO_NUMBER, tenant=tenant)

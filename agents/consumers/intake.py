@@ -1,14 +1,14 @@
 """The agent of a request topic: check each record, and route it to its home partition."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import cast
 
 import structlog
 
-from agents.core.environment import Environment
+from agents.core.context import NewContext
 from agents.core.router import Router
-from agents.timers.parked_records import SchemaLines
+from agents.registry.schema_queues import SchemaQueues
 from delivery.admission import admit
 from delivery.decision import Context
 from schemas.auxiliary import ParkedRecord
@@ -21,43 +21,63 @@ from schemas.errors import describe_bug
 from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord
 from streams.partition import CommitFuture, Partition
+from streams.topics import Topics
 
 log = structlog.get_logger()
 
 
-class Intake:
-    def __init__(self, environment: Environment, router: Router, lines: SchemaLines) -> None:
-        self._environment, self._router, self._lines = environment, router, lines
+class IntakeAgent:
+    """Turns each request into a command that accepts or rejects it, and routes that."""
+
+    def __init__(
+        self,
+        partitions: Mapping[int, Partition],
+        topics: Topics,
+        router: Router,
+        schemas: SchemaQueues,
+        new_context: NewContext,
+    ) -> None:
+        self._partitions, self._bindings = partitions, topics.request_topics
+        self._router, self._schemas, self._new_context = router, schemas, new_context
 
     def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[CommitFuture]:
-        context = self._environment.context()
+        context = self._new_context()
         now = context.now
         now_ms = now.timestamp() * 1000
-        binding = self._environment.setup.topics.request_topics[records[0].topic]
-        handed = set()
+        binding, schemas = self._bindings[records[0].topic], self._schemas
+        routed = set()
         for record in records:
             value, writer = record.value, None
             if value and not value[0] and (schema_id := confluent_id(value)):
-                worth_reading = len(value) <= MAX_READ_BYTES
-                if worth_reading and self._lines.holds(partition, record, schema_id, context):
+                if len(value) <= MAX_READ_BYTES and schemas.park_unless_readable(
+                    partition, record, schema_id, context
+                ):
                     continue
-                writer = self._lines.writer(schema_id)
+                writer = schemas.writer(schema_id)
             command = _command(record, binding, writer, context, now, now_ms)
-            handed.add(self._router.send(command, context))
-        return handed
+            routed.add(self._router.route(command, context))
+        return routed
 
-    def release(
-        self, parked: ParkedRecord, writer: Writer | None, context: Context
-    ) -> CommitFuture:
+    async def unparked(self) -> AsyncIterator[tuple[Partition, Iterator[ParkedRecord]]]:
+        await self._schemas.fetch_schemas(self._partitions.values())
+        for partition in list(self._partitions.values()):
+            if records := self._schemas.drain(partition):
+                yield partition, records
+
+    def read_parked(
+        self, partition: Partition, records: Sequence[ParkedRecord]
+    ) -> set[CommitFuture]:
+        context = self._new_context()
+        return {self._router.route(self._parked_command(r, context), context) for r in records}
+
+    def _parked_command(self, parked: ParkedRecord, context: Context) -> AcceptRequest | Reject:
         """Its age is as it was when we first read it: the wait since then was ours."""
-        read_at, record = parked.retry_at, cast(KafkaRecord, parked)
-        if binding := self._environment.setup.topics.request_topics.get(parked.topic):
-            now_ms = read_at.timestamp() * 1000
-            command = _command(record, binding, writer, context, read_at, now_ms)
-        else:
+        binding, read_at = self._bindings.get(parked.topic), parked.retry_at
+        if binding is None:
             origin = Origin(parked.topic, parked.partition, parked.offset)
-            command = Reject(origin, "unknown_topic", "the topic is no longer a request topic")
-        return self._router.send(command, context)
+            return Reject(origin, "unknown_topic", "the topic is no longer a request topic")
+        record, writer = cast(KafkaRecord, parked), self._schemas.writer_of_drained(parked)
+        return _command(record, binding, writer, context, read_at, read_at.timestamp() * 1000)
 
 
 def _command(

@@ -1,17 +1,14 @@
 """This worker's copy of the whole consent table, and whether it is fresh enough to send by."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable
 
-from agents.tables import CONSENT
 from delivery.consent import RULE_PREFIX
 from delivery.identity import home_partition
-from schemas.config import Kafka
-from schemas.consent import CancelRule, PauseRow, RecipientRow, Switch
+from schemas.consent import CancelRule, ConsentRow, PauseRow, RecipientRow, Switch
 from streams.client.connection import KafkaRecord
+from streams.clock import Clock
 from streams.replica import Replica
-from streams.store.local_state import LocalState
 
 MAX_AGE = 2.0
 _MOST_UNLISTED = 10_000
@@ -19,9 +16,10 @@ _RULE_KEY = RULE_PREFIX.encode()
 
 
 class ConsentView:
-    def __init__(self, kafka: Kafka, changelog: str, state: LocalState) -> None:
-        self._partitions = kafka.partitions
-        self._replica = Replica(kafka, changelog, CONSENT, state)
+    """Answers the gates' questions from a replica of the consent table."""
+
+    def __init__(self, replica: Replica[ConsentRow], partitions: int, clock: Clock) -> None:
+        self._replica, self._partitions, self._clock = replica, partitions, clock
         self._switches: list[Switch] = []
         self._cancel_rules: dict[str, list[CancelRule]] = {}
         self._unlisted: set[str] = set()
@@ -47,11 +45,11 @@ class ConsentView:
 
     @property
     def fresh(self) -> bool:
-        return time.monotonic() - self._replica.complete_as_of < MAX_AGE
+        return self._clock.monotonic() - self._replica.complete_as_of < MAX_AGE
 
     async def caught_up(self) -> None:
         """Wait until it holds everything that has committed by now."""
-        now = time.monotonic()
+        now = self._clock.monotonic()
         while self._replica.complete_as_of < now:
             self._checked.clear()
             await self._checked.wait()

@@ -1,31 +1,40 @@
-"""Load a notification, let the rules decide, and stage what they decided."""
+"""Let the rules decide about a notification, stage what they decided, and queue it if it is due."""
 
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import structlog
 
-from agents.core import dedup
-from agents.core.environment import Environment
-from agents.core.relay import leave_errand
-from agents.tables import NOTIFICATIONS, OUTBOX
+from agents.core.outputs import Outputs
+from agents.core.staging import stage
+from agents.tables import OUTBOX
 from agents.telemetry import metrics
-from delivery import answers, decide, digests
+from delivery import decide
 from delivery.decision import Context, Decision
 from delivery.identity import outbox_id
-from delivery.schedule import line_of
+from delivery.schedule import SendQueueId
 from delivery.state import Notification
-from schemas import events
-from schemas.commands import JoinDigest
 from schemas.content import Content
 from schemas.errors import describe_bug
-from schemas.log import encode_event
-from schemas.vocabulary import Status
+from schemas.vocabulary import Wait
 from streams.partition import Partition
 
 log = structlog.get_logger()
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class Blocked(NamedTuple):
+    """Why a send queue is not moving, and for how many seconds, if that is known."""
+
+    reason: Wait
+    retry_after: float | None
+
+
+class SendQueues(Protocol):
+    """The part of the scheduler that takes in notifications which are ready to be sent."""
+
+    def enqueue(self, partition: Partition, queue_id: SendQueueId, key: str) -> Blocked | None: ...
 
 
 def content_of(
@@ -38,11 +47,10 @@ def content_of(
 
 
 class Lifecycle:
-    # Told of each notification that has joined a line.
-    on_ready: Callable[[Partition, Notification, str, Context], None]
+    """The one way by which handlers, timers and the dispatcher change a notification."""
 
-    def __init__(self, environment: Environment) -> None:
-        self._environment = environment
+    def __init__(self, outputs: Outputs, send_queues: SendQueues) -> None:
+        self._outputs, self._send_queues = outputs, send_queues
 
     def step(
         self,
@@ -53,6 +61,7 @@ class Lifecycle:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> T | None:
+        """The rule's result. None if there is no such notification, or if the rule raised."""
         if state is None:
             return None
         decision = Decision(state, context)
@@ -61,8 +70,7 @@ class Lifecycle:
         except Exception as error:
             self.quarantine(partition, state, context, error)
             return None
-        if decision.events:
-            self.stage(partition, state, decision)
+        self.apply(partition, state, decision)
         return result
 
     def quarantine(
@@ -73,49 +81,12 @@ class Lifecycle:
         log.error("notification.quarantined", notification_id=state.id, cause=cause)
         decision = Decision(state, context)
         decide.quarantine(decision, cause)
-        if decision.events:
-            self.stage(partition, state, decision)
+        self.apply(partition, state, decision)
 
-    def stage(self, partition: Partition, before: Notification | None, decision: Decision) -> None:
-        state, log_topic = decision.state, self._environment.setup.topics.log
-        key = state.id.encode()
-        row: Notification | None = state
-        for event in decision.events:
-            partition.emit(log_topic, key, encode_event(event))
-            if isinstance(event, events.Verdict):
-                self._publish_answer(partition, state, event)
-                for report in digests.reports(state, event) if state.items else ():
-                    leave_errand(partition, report, decision.context)
-            elif type(event) is events.DigestAwaited and state.request.digest:
-                join = JoinDigest(state.id, state.tenant, state.request.digest)
-                leave_errand(partition, join, decision.context)
-            elif type(event) is events.ContentDeleted:
-                partition[OUTBOX].put(outbox_id(state.id, state.generation), None)
-            elif type(event) is events.Forgotten:
-                row = None
-                dedup.note_forgotten(partition, state, decision.context)
-        partition[NOTIFICATIONS].put(state.id, row)
-        if state.ready_at:
-            line = line_of(state)
-            if not before or before.ready_at != state.ready_at or line_of(before) != line:
-                self.on_ready(partition, state, line, decision.context)
-
-    def _publish_answer(
-        self, partition: Partition, state: Notification, verdict: events.Verdict
-    ) -> None:
-        topics = self._environment.setup.topics
-        if isinstance(verdict, events.Corrected):
-            if not verdict.changes_answer:
-                return
-            topic = topics.corrected
-        else:
-            topic = topics.delivered if verdict.status is Status.DELIVERED else topics.failed
-        content = None
-        if state.request.has_metadata:
-            content = partition[OUTBOX].get(outbox_id(state.id, state.generation))
-        answer = answers.answer(state, verdict, content.metadata if content else None)
-        self._environment.publish(partition, topic, state.id.encode(), answer)
-        if isinstance(verdict, events.Finished):
-            metrics.answers.counts[state.tenant, state.request.channel, verdict.status] += 1
-            if verdict.status is Status.CANCELLED and verdict.error:
-                dedup.count_cancelled(partition, verdict.error, verdict.at)
+    def apply(self, partition: Partition, before: Notification | None, decision: Decision) -> None:
+        if not decision.events:
+            return
+        state = decision.state
+        joined = stage(partition, before, decision, self._outputs)
+        if joined and (blocked := self._send_queues.enqueue(partition, joined, state.id)):
+            self.step(partition, state, decision.context, decide.hold, *blocked)

@@ -1,26 +1,27 @@
-"""News that Kafka is slow to take waits on disk too, so that it outlives its worker."""
+"""Provider outcomes that Kafka has not acknowledged are spooled to disk, to outlive the worker."""
 
-import asyncio
 import os
 from pathlib import Path
 
 import msgspec
 import structlog
 
-from agents.core.environment import Environment
+from agents.core.context import NewContext
 from agents.core.router import Router
 from schemas.commands import Command, decode_command, encode_command
 
 log = structlog.get_logger()
-_EVERY = 1.0
 
 
-class Unreported:
-    def __init__(self, environment: Environment, router: Router, directory: Path) -> None:
+class OutcomeSpool:
+    """Keeps a file of the router's unacknowledged commands, and routes them again at start-up."""
+
+    def __init__(self, router: Router, new_context: NewContext, directory: Path) -> None:
         """No other running worker may have this directory."""
-        self._environment, self._router = environment, router
+        self._router, self._new_context = router, new_context
         self._path = directory / "unreported.jsonl"
         self._saved: list[Command] = []
+        self._at_last_tick: list[Command] = []
 
     def resume(self) -> None:
         """Report what the last worker here could not. Kafka may have it, which does no harm."""
@@ -34,15 +35,14 @@ class Unreported:
         if not self._saved:
             self._path.unlink()
         for command in self._saved:
-            self._router.deliver(command, self._environment.context())
+            self._router.route_until_acknowledged(command, self._new_context())
+        self._at_last_tick = self._saved
 
-    async def keep_saving(self) -> None:
-        earlier = self._saved
-        while True:
-            await asyncio.sleep(_EVERY)
-            held, seen = self._router.unconfirmed, set(map(id, earlier))
-            self.save([command for command in held if id(command) in seen])
-            earlier = held
+    async def tick(self) -> None:
+        """Save those that have waited since the last tick. Most are acknowledged much sooner."""
+        waiting, earlier = self._router.unacknowledged, set(map(id, self._at_last_tick))
+        self.save([command for command in waiting if id(command) in earlier])
+        self._at_last_tick = waiting
 
     def save(self, commands: list[Command]) -> None:
         if commands == self._saved:

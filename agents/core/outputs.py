@@ -1,33 +1,20 @@
-"""What every agent of a worker shares."""
+"""Staging records for the log and for the topics that users consume."""
 
-import random
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass
 
-from agents.core.consent_view import ConsentView
-from configuration.setup import Setup
-from delivery.decision import Context
 from schemas.answers import Answer, Rejection
 from schemas.log import CommandResult, SideEvent, encode_event
-from schemas.public_events import Encode, encode_json
+from schemas.public_events import Encode
 from streams.partition import Partition
+from streams.topics import Topics
 
 
-@dataclass(slots=True)
-class Environment:
-    setup: Setup
-    consent: ConsentView
-    partitions: dict[int, Partition]  # Those that this worker owns and has recovered.
-    # By tenant and provider: the first send that no receipt has followed, on the monotonic clock.
-    unanswered_since: dict[tuple[str, str], float] = field(default_factory=dict)
-    encode_public: Encode = encode_json
-    capped: Callable[[str], bool] = field(default=lambda tenant: False)
+@dataclass(frozen=True, slots=True)
+class Outputs:
+    """Encodes what a partition publishes, and adds it to that partition's transaction."""
 
-    def context(self) -> Context:
-        return Context(
-            datetime.now(UTC), self.setup.policy, self.consent, random.random, self.capped
-        )
+    topics: Topics
+    encode_public: Encode
 
     def publish(
         self, partition: Partition, topic: str, key: bytes | None, event: Answer | Rejection
@@ -35,5 +22,6 @@ class Environment:
         partition.emit(topic, key, self.encode_public(topic, event))
 
     def log(self, partition: Partition, event: SideEvent) -> None:
+        """For an event that is no part of a notification's history."""
         key = event.command_id.encode() if isinstance(event, CommandResult) else None
-        partition.emit(self.setup.topics.log, key, encode_event(event))
+        partition.emit(self.topics.log, key, encode_event(event))

@@ -1,69 +1,61 @@
 """Getting a command to the partition that it belongs to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from agents.core.environment import Environment
+from agents.core.context import NewContext
 from delivery.decision import Context
 from delivery.partitioning import home_of
-from schemas.commands import (
-    AcceptRequest,
-    Command,
-    encode_command,
-)
+from schemas.commands import AcceptRequest, Command, encode_command
 from streams.client.publisher import Publisher
 from streams.partition import CommitFuture, Partition
+from streams.topics import Topics
 
-Apply = Callable[[Partition, Command, Context], CommitFuture | None]
+ApplyCommand = Callable[[Partition, Command, Context], CommitFuture | None]
 
 
 class Router:
     """A partition that this worker owns gets the command directly; any other, through Kafka."""
 
-    apply: Apply
+    def __init__(
+        self,
+        partitions: Mapping[int, Partition],
+        apply: ApplyCommand,
+        publisher: Publisher,
+        topics: Topics,
+        new_context: NewContext,
+    ) -> None:
+        self._partitions, self._apply, self._publisher = partitions, apply, publisher
+        self._topics, self._new_context = topics, new_context
+        self._unacknowledged: dict[CommitFuture, list[Command]] = {}
 
-    def __init__(self, environment: Environment, publisher: Publisher) -> None:
-        self._environment = environment
-        self._publisher = publisher
-        self._unconfirmed: dict[CommitFuture, list[Command]] = {}
-
-    def send(self, command: Command, context: Context) -> CommitFuture:
-        """For a command made from an input record, which is read again if this comes to nothing."""
-        home = home_of(command, self._environment.setup.config.kafka.partitions)
-        partition = self._environment.partitions.get(home)
+    def route(self, command: Command, context: Context) -> CommitFuture:
+        """For a command made from a stored record, which is read again if this never commits."""
+        home = home_of(command, context.policy.config.kafka.partitions)
+        partition = self._partitions.get(home)
         if partition is None:
             return self._forward(command, home)
-        return self.apply(partition, command, context) or partition.committed()
+        return self._apply(partition, command, context) or partition.committed()
 
-    def deliver(self, command: Command, context: Context) -> None:
-        """For news that exists nowhere else. It is kept until Kafka has it."""
-        durable = self.send(command, context)
-        if durable not in self._unconfirmed:
-            self._unconfirmed[durable] = []
-            durable.add_done_callback(self._confirm)
-        self._unconfirmed[durable].append(command)
-
-    @property
-    def settled(self) -> bool:
-        return not self._unconfirmed
+    def route_until_acknowledged(self, command: Command, context: Context) -> None:
+        """For what exists nowhere else, such as a call's outcome. It is kept until Kafka has it."""
+        committed = self.route(command, context)
+        if committed not in self._unacknowledged:
+            self._unacknowledged[committed] = []
+            committed.add_done_callback(self._retry_unless_committed)
+        self._unacknowledged[committed].append(command)
 
     @property
-    def unconfirmed(self) -> list[Command]:
-        return [command for commands in self._unconfirmed.values() for command in commands]
+    def unacknowledged(self) -> list[Command]:
+        return [command for commands in self._unacknowledged.values() for command in commands]
 
-    @property
-    def congested(self) -> bool:
-        partitions = self._environment.partitions.values()
-        return self._publisher.full or any(partition.full for partition in partitions)
-
-    def _confirm(self, durable: CommitFuture) -> None:
-        commands = self._unconfirmed.pop(durable)
-        if not durable.result():
+    def _retry_unless_committed(self, committed: CommitFuture) -> None:
+        commands = self._unacknowledged.pop(committed)
+        if not committed.result():
             for command in commands:
-                self.deliver(command, self._environment.context())
+                self.route_until_acknowledged(command, self._new_context())
 
     def _forward(self, command: Command, home: int) -> CommitFuture:
-        topics = self._environment.setup.topics
-        lane = (
-            topics.lanes[command.request.priority] if isinstance(command, AcceptRequest) else None
-        )
-        return self._publisher.publish(lane or topics.control, home, None, encode_command(command))
+        topic = self._topics.control
+        if isinstance(command, AcceptRequest):
+            topic = self._topics.lanes[command.request.priority]
+        return self._publisher.publish(topic, home, None, encode_command(command))

@@ -1,39 +1,41 @@
 """Choosing what to send next. An intent is staged only with a call slot and tokens in hand."""
 
 import asyncio
-import random
-import time
 from dataclasses import dataclass
+from random import Random
 
-from agents.core.environment import Environment
-from agents.core.lifecycle import Lifecycle, content_of
-from agents.dispatch.daily_caps import Caps
+from agents.core.consent_view import ConsentView
+from agents.core.context import NewContext
+from agents.core.lifecycle import Blocked, Lifecycle, content_of
+from agents.dispatch.daily_caps import DailyCaps
 from agents.dispatch.pacing import Pacing
-from agents.dispatch.provider_slots import Obstacles, Outlets, Slot
-from agents.dispatch.scheduler import MAX_QUANTUM, Backlog, Flow, Line
-from agents.dispatch.sender import Caller, Intent
+from agents.dispatch.provider_slots import Obstacles, ProviderSlots, Slot
+from agents.dispatch.queues import MAX_QUANTUM, QueueGroup, SendQueue
+from agents.dispatch.scheduler import Scheduler
+from agents.dispatch.sender import Intent, Sender
 from agents.tables import NOTIFICATIONS
 from delivery import decide
 from delivery.decision import Context
 from delivery.identity import new_reference
 from delivery.limits import leaving_reserve
 from delivery.routing import route_for
-from delivery.schedule import LINE, line_of
+from delivery.schedule import send_queue_of
 from delivery.state import Notification
-from rate_limits.limiter import STORE, Limiter
-from rate_limits.token_store import BY_CAP, Ask, Grant
+from rate_limits.limiter import Limiter
+from rate_limits.token_store import BY_CAP, Grant, TokenRequest
 from schemas.content import Content
 from schemas.vocabulary import Priority, Wait
 from streams.partition import Partition
 
-_FLOWS_PER_ROUND = 32
+_GROUPS_PER_ROUND = 32
 _PICKS_PER_ROUND = 256
-_RESEED_EVERY = 1.0
 
 
 @dataclass(slots=True)
 class _Pick:
-    line: Line
+    """A notification that has passed the gates and holds a slot, but has no tokens yet."""
+
+    queue: SendQueue
     state: Notification
     content: Content
     route: tuple[str, ...]
@@ -41,120 +43,109 @@ class _Pick:
 
 
 class Dispatcher:
+    """Works in rounds: pick from the send queues, take tokens, stage intents for the sender."""
+
     def __init__(
         self,
-        environment: Environment,
-        lifecycle: Lifecycle,
-        backlog: Backlog,
-        outlets: Outlets,
+        *,
+        scheduler: Scheduler,
+        slots: ProviderSlots,
         limiter: Limiter,
-        caps: Caps,
-        caller: Caller,
+        caps: DailyCaps,
+        pacing: Pacing,
+        sender: Sender,
+        lifecycle: Lifecycle,
+        consent: ConsentView,
+        new_context: NewContext,
+        random: Random,
     ) -> None:
-        self._environment, self._lifecycle, self._backlog = environment, lifecycle, backlog
-        self._outlets, self._limiter, self._caps, self._caller = outlets, limiter, caps, caller
-        self.sending = True
-        self._in_round = False
-        self._pacing = Pacing()
+        self._scheduler, self._slots, self._limiter, self._caps = scheduler, slots, limiter, caps
+        self._pacing, self._sender, self._lifecycle = pacing, sender, lifecycle
+        self._consent, self._new_context, self._random = consent, new_context, random
+        self._stopped = self._in_round = False
 
-    def intake_should_wait(self) -> bool:
+    def intake_should_yield(self) -> bool:
         """A request that is read now might not be sent at once, and would be written twice."""
-        return self._in_round or self._backlog.just_behind
+        return self._in_round or self._scheduler.slightly_behind
 
-    def partition_opened(self, partition: Partition) -> None:
-        def enter(queue: str) -> None:
-            if queue.startswith(LINE) and partition.ready:
-                self._backlog.enter(partition, queue)
-
-        rows = partition[NOTIFICATIONS]
-        rows.on_new_queue = enter
-        for queue in rows.heads:
-            enter(queue)
-
-    def offer(self, partition: Partition, state: Notification, name: str, context: Context) -> None:
-        line = self._backlog.offer(partition, name, state.id)
-        holder = line if line.reason else line.flow
-        if holder.reason:
-            self._lifecycle.step(
-                partition, state, context, decide.hold, holder.reason, holder.retry_after
-            )
+    def stop(self) -> None:
+        """Start no more rounds."""
+        self._stopped = True
 
     async def run(self) -> None:
-        backlog, reseeded_at = self._backlog, 0.0
-        while await backlog.work.wait():
+        scheduler = self._scheduler
+        while await scheduler.work.wait():
             # Here, so that no grant is ever on its way while the counts are read.
-            now = time.monotonic()
-            if now - reseeded_at > _RESEED_EVERY and not self._limiter.denied_for(STORE, now):
-                reseeded_at = now
-                await self._caps.reseed()
-            may_send = self.sending and self._environment.consent.fresh
-            if flows := backlog.next_flows(_FLOWS_PER_ROUND) if may_send else []:
+            await self._caps.reseed_if_due()
+            may_send = not self._stopped and self._consent.fresh
+            if groups := scheduler.next_groups(_GROUPS_PER_ROUND) if may_send else []:
                 self._in_round = True
-                self._pacing.round_ended(await self._round(flows))
+                self._pacing.round_ended(await self._round(groups))
                 self._in_round = False
                 await asyncio.sleep(0)
             else:
-                backlog.work.clear()
-                await self._pacing.out_of_work(backlog.work)
+                scheduler.work.clear()
+                await self._pacing.out_of_work(scheduler.work)
 
-    async def _round(self, flows: list[Flow]) -> int:
+    async def _round(self, groups: list[QueueGroup]) -> int:
         """How many intents it staged."""
-        context = self._environment.context()
-        groups: list[list[_Pick]] = []
+        context = self._new_context()
+        batches: list[list[_Pick]] = []
         picked: set[str] = set()
-        for flow in flows:
+        for group in groups:
             if len(picked) < _PICKS_PER_ROUND:
-                groups += self._pick(flow, picked, context)
-        if not groups:
+                batches += self._pick(group, picked, context)
+        if not batches:
             return 0
-        asks = [self._ask(group, context) for group in groups]
-        grants = await self._limiter.take(asks)
-        context = self._environment.context()
+        requests = [self._token_request(batch, context) for batch in batches]
+        grants = await self._limiter.take(requests)
+        context = self._new_context()
         intents: dict[Partition, list[Intent]] = {}
-        for group, ask, grant in zip(groups, asks, grants, strict=True):
-            for intent in self._start(group, ask, grant, context):
+        for batch, request, grant in zip(batches, requests, grants, strict=True):
+            for intent in self._start(batch, request, grant, context):
                 intents.setdefault(intent.partition, []).append(intent)
-        # Last first, since each goes to the front of its line.
-        for group, grant in zip(reversed(groups), reversed(grants), strict=True):
-            for pick in reversed(group[grant.count :]):
-                self._backlog.put_back(pick.line, pick.state.id)
+        # Last first, since each goes to the front of its queue.
+        for batch, grant in zip(reversed(batches), reversed(grants), strict=True):
+            for pick in reversed(batch[grant.count :]):
+                self._scheduler.put_back(pick.queue, pick.state.id)
         for partition, started in intents.items():
-            self._caller.call_after(self._pacing.committed(partition), started)
+            self._sender.send_after(self._pacing.committed(partition), started)
         return sum(map(len, intents.values()))
 
-    def _pick(self, flow: Flow, picked: set[str], context: Context) -> list[list[_Pick]]:
-        """The flow's next sends, grouped by what they need from the limiter."""
-        groups: dict[object, list[_Pick]] = {}
+    def _pick(self, group: QueueGroup, picked: set[str], context: Context) -> list[list[_Pick]]:
+        """The group's next sends, in batches that need the same from the limiter."""
+        batches: dict[object, list[_Pick]] = {}
         # A cap is counted by each partition.
-        capped = context.policy.tenant(flow.tenant).daily_cap is not None
-        for _ in range(flow.quantum):
-            if flow.signals or not flow.lines:
+        capped = context.policy.tenant(group.id.tenant).daily_cap is not None
+        for _ in range(group.quantum):
+            if group.signals or not group.queues:
                 break
-            line = flow.lines[0]
-            key = line.first()
+            queue = group.queues[0]
+            key = queue.first()
             if key is None:
-                self._backlog.retire(line)
+                self._scheduler.remove(queue)
                 continue
-            # A key can be both in the line's head and on disk, or have moved on since.
-            state = None if key in picked else line.partition[NOTIFICATIONS].get(key)
-            if not state or not state.ready_at or line_of(state) != line.name:
-                self._backlog.advance(line, stale=True)
+            # A key can be both in the queue's head and on disk, or have moved on since.
+            state = None if key in picked else queue.partition[NOTIFICATIONS].get(key)
+            if not state or not state.ready_at or send_queue_of(state) != queue.id:
+                self._scheduler.advance(queue, stale=True)
                 continue
-            found = self._consider(line, state, context)
+            found = self._consider(queue, state, context)
             if isinstance(found, Obstacles):
-                self._wait(line, state, found, context)
+                self._wait(queue, state, found, context)
                 continue
-            self._backlog.advance(line)
+            self._scheduler.advance(queue)
             if isinstance(found, _Pick):
                 picked.add(key)
-                needs = (capped and line.partition, id(found.slot.limits), found.slot.recipient)
-                groups.setdefault(needs, []).append(found)
-        return list(groups.values())
+                needs = (capped and queue.partition, id(found.slot.limits), found.slot.recipient)
+                batches.setdefault(needs, []).append(found)
+        return list(batches.values())
 
     def _consider(
-        self, line: Line, state: Notification, context: Context
+        self, queue: SendQueue, state: Notification, context: Context
     ) -> _Pick | Obstacles | None:
-        partition = line.partition
+        """None if it has left the queue: a gate has ended it, or has put it on a timer."""
+        partition = queue.partition
         if not self._lifecycle.step(partition, state, context, decide.pass_gates):
             return None
         try:
@@ -162,76 +153,84 @@ class Dispatcher:
             if content is None:
                 raise LookupError("an unsent notification has no content")
             route = route_for(state, content.to, context.policy)
-            slot = self._outlets.reserve(state, content, route)
+            slot = self._slots.reserve(state, content, route, context)
         except Exception as error:
             self._lifecycle.quarantine(partition, state, context, error)
             return None
-        return slot if isinstance(slot, Obstacles) else _Pick(line, state, content, route, slot)
+        return slot if isinstance(slot, Obstacles) else _Pick(queue, state, content, route, slot)
 
-    def _wait(self, line: Line, state: Notification, found: Obstacles, context: Context) -> None:
-        reason, retry_after = found.reason, found.retry_after and round(found.retry_after, 3)
-        if reason is Wait.RECIPIENT_RATE and state.waiting_for is not reason:
-            self._backlog.advance(line)  # It moves to its recipient's own line.
-            self._lifecycle.step(line.partition, state, context, decide.hold, reason, retry_after)
-            return
-        waiter = line if found.line_only else line.flow
-        self._backlog.park(waiter, found.signals)
-        waiter.reason, waiter.retry_after = reason, retry_after
-        if reason is None:
+    def _wait(
+        self, queue: SendQueue, state: Notification, found: Obstacles, context: Context
+    ) -> None:
+        waiter = queue if found.queue_only else queue.group
+        if found.reason is None:
+            self._scheduler.suspend(waiter, found.signals, None)
             self._pacing.hurry()  # It waits for a slot, which uncommitted intents may hold.
             return
-        unmarked = line.flow.unmarked
-        if waiter.last_reason is not reason:
-            waiter.last_reason = reason
-            unmarked.update([line] if found.line_only else line.flow.lines)
-        for held in list(unmarked & {line} if found.line_only else unmarked):
-            unmarked.discard(held)
-            for key in held.head:
-                waiting = held.partition[NOTIFICATIONS].get(key)
-                self._lifecycle.step(
-                    held.partition, waiting, context, decide.hold, reason, retry_after
-                )
+        blocked = Blocked(found.reason, found.retry_after and round(found.retry_after, 3))
+        if blocked.reason is Wait.RECIPIENT_RATE and state.waiting_for is not blocked.reason:
+            self._scheduler.advance(queue)  # It moves to its recipient's own queue.
+            self._lifecycle.step(queue.partition, state, context, decide.hold, *blocked)
+        else:
+            self._scheduler.suspend(waiter, found.signals, blocked)
+            self._record_reason(queue, waiter, blocked, context)
 
-    def _ask(self, group: list[_Pick], context: Context) -> Ask:
-        line, slot = group[0].line, group[0].slot
+    def _record_reason(
+        self, queue: SendQueue, waiter: SendQueue | QueueGroup, blocked: Blocked, context: Context
+    ) -> None:
+        """Log why they wait for the notifications at the head of each queue that is held."""
+        unexplained = queue.group.unexplained
+        if waiter.last_reason is not blocked.reason:
+            waiter.last_reason = blocked.reason
+            unexplained |= dict.fromkeys([queue] if waiter is queue else queue.group.queues)
+        for held in [queue] if waiter is queue else list(unexplained):
+            if held in unexplained:
+                del unexplained[held]
+                for key in held.head:
+                    state = held.partition[NOTIFICATIONS].get(key)
+                    self._lifecycle.step(held.partition, state, context, decide.hold, *blocked)
+
+    def _token_request(self, batch: list[_Pick], context: Context) -> TokenRequest:
+        queue, slot = batch[0].queue, batch[0].slot
         buckets = slot.limits.at_intent + ((slot.recipient,) if slot.recipient else ())
-        if line.flow.lane is Priority.BULK and not self._backlog.bulk_first:
+        if queue.id.lane is Priority.BULK and not self._scheduler.bulk_first:
             buckets = tuple(map(leaving_reserve, buckets))
-        return Ask(
-            buckets, len(group), self._caps.share(line.partition, line.flow.tenant, context.now)
-        )
+        cap = self._caps.share(queue.partition, queue.id.tenant, context)
+        return TokenRequest(buckets, len(batch), cap)
 
-    def _start(self, group: list[_Pick], ask: Ask, grant: Grant, context: Context) -> list[Intent]:
-        flow, started = group[0].line.flow, []
-        for index, pick in enumerate(group):
-            partition, granted = pick.line.partition, index < grant.count
-            if granted and partition.ready and (sending := self._intend(pick, context)):
-                started.append(Intent(partition, sending, pick.content, pick.slot, ask.cap))
+    def _start(
+        self, batch: list[_Pick], request: TokenRequest, grant: Grant, context: Context
+    ) -> list[Intent]:
+        group, started = batch[0].queue.group, []
+        for index, pick in enumerate(batch):
+            partition, granted = pick.queue.partition, index < grant.count
+            if granted and partition.ready and (sending := self._stage_intent(pick, context)):
+                started.append(Intent(partition, sending, pick.content, pick.slot, request.cap))
             else:
-                self._caller.free(pick.slot)
+                self._slots.release(pick.slot)
                 if granted:
-                    self._backlog.put_back(pick.line, pick.state.id)
-        if ask.cap and (counting := group[0].line.partition).ready:
-            self._caps.spend(counting, ask.cap, grant.count, len(started), context.now)
+                    self._scheduler.put_back(pick.queue, pick.state.id)
+        if request.cap and (counting := batch[0].queue.partition).ready:
+            self._caps.spend(counting, request.cap, grant.count, len(started), context.now)
         if grant.limited_by == BY_CAP:
-            self._caps.reached(flow.tenant, context.now)
+            self._caps.reached(group.id.tenant, context)
         if grant.count:
-            self._backlog.served(flow)
-            if flow.lane is Priority.CRITICAL:
+            self._scheduler.served(group)
+            if group.id.lane is Priority.CRITICAL:
                 self._pacing.hurry()
         # Picking more than the limiter will grant is wasted work.
-        limited = grant.count < ask.count
-        flow.quantum = min(MAX_QUANTUM, max(4, 2 * (grant.count if limited else flow.quantum)))
+        limited = grant.count < request.count
+        group.quantum = min(MAX_QUANTUM, max(4, 2 * (grant.count if limited else group.quantum)))
         return started
 
-    def _intend(self, pick: _Pick, context: Context) -> Notification | None:
-        partition, outlet = pick.line.partition, pick.slot.outlet
+    def _stage_intent(self, pick: _Pick, context: Context) -> Notification | None:
+        partition, target = pick.queue.partition, pick.slot.target
         # It may have been cancelled, or have moved on, while we waited for tokens.
         state = partition[NOTIFICATIONS].get(pick.state.id)
         if state != pick.state:
             return None
-        reference = new_reference(pick.state.id, random.getrandbits(32))
+        reference = new_reference(pick.state.id, self._random.getrandbits(32))
         return self._lifecycle.step(
             partition, state, context,
-            decide.start_attempt, outlet.name, pick.route, reference, outlet.timeout,
+            decide.start_attempt, target.name, pick.route, reference, target.timeout,
         )  # fmt: skip

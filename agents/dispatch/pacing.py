@@ -4,24 +4,27 @@ A transaction costs a worker as much as several sends.
 """
 
 import asyncio
-import time
 
+from streams.clock import Clock
 from streams.partition import CommitFuture, Partition
 
 _FLOOD = 32  # Intents in one round.
 _FLOOD_LASTS = 0.1
-_LULL = 0.003
+_IDLE_AFTER = 0.003
 
 
 class Pacing:
-    def __init__(self) -> None:
-        self._put_off: set[Partition] = set()
+    """Asks for a commit after each of the dispatcher's rounds, except during a flood."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._uncommitted: dict[Partition, None] = {}
         self._flood_until = 0.0
         self._hurried = False
 
     def committed(self, partition: Partition) -> CommitFuture:
         """For intents that were just staged. The partition's own linger bounds their wait."""
-        self._put_off.add(partition)
+        self._uncommitted[partition] = None
         return partition.committed()
 
     def hurry(self) -> None:
@@ -29,19 +32,20 @@ class Pacing:
         self._hurried = True
 
     def round_ended(self, intents: int) -> None:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if intents >= _FLOOD:
             self._flood_until = now + _FLOOD_LASTS
         if self._hurried or now > self._flood_until:
             self._commit()
 
     async def out_of_work(self, more: asyncio.Event) -> None:
-        if self._put_off:
-            await asyncio.sleep(_LULL)
+        if self._uncommitted:
+            await asyncio.sleep(_IDLE_AFTER)
             if not more.is_set():
                 self._commit()
 
     def _commit(self) -> None:
         self._hurried = False
-        while self._put_off:
-            self._put_off.pop().committed(at_once=True)
+        for partition in self._uncommitted:
+            partition.committed(at_once=True)
+        self._uncommitted.clear()

@@ -1,14 +1,16 @@
 """Which provider can take a message now or, if none can, what to wait for."""
 
-import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from agents.core.environment import Environment
+from agents.core.context import LiveSetup
+from agents.dispatch.daily_caps import cap_key
+from agents.dispatch.scheduler import Scheduler
 from delivery import gates
 from delivery.circuit import Circuit, Slots
+from delivery.decision import Context
 from delivery.limits import Limits, ProviderLimits, TokenBucket, recipient_bucket, send_limits
 from delivery.routing import candidates
 from delivery.state import Notification
@@ -16,14 +18,15 @@ from providers.base import Provider
 from rate_limits.limiter import CAPS_UNSEEDED, STORE, Limiter
 from schemas.content import Content
 from schemas.vocabulary import PHONE_CHANNELS, Channel, Record, Wait
+from streams.clock import Clock
 
-# Signals, beside circuits and bucket keys.
+# A signal for the scheduler: the pauses or the configuration have changed.
 RULES_CHANGED = "rules changed"
-_REMEMBERED = 4096
+_CACHE_SIZE = 4096
 
 
 @dataclass(slots=True, eq=False)
-class Outlet:
+class ProviderState:
     """One provider, with what is in flight to it."""
 
     provider: Provider[Any]
@@ -37,65 +40,67 @@ class Outlet:
 class Slot(Record):
     """Room for one call, held from before the intent until the call ends."""
 
-    outlet: Outlet
+    target: ProviderState
     circuit: Circuit
     limits: Limits
     recipient: TokenBucket | None
 
     def hold(self, change: int) -> None:
         self.circuit.in_flight += change
-        if self.outlet.shared is not self.circuit:
-            self.outlet.shared.in_flight += change
+        if self.target.shared is not self.circuit:
+            self.target.shared.in_flight += change
 
 
 @dataclass(slots=True)
 class Obstacles:
+    """Why no provider can take a message now, and the signals on which to try again."""
+
     signals: dict[object, float | None] = field(default_factory=dict)
     reason: Wait | None = None
     retry_after: float | None = None
-    line_only: bool = False  # Other destinations or recipients of the flow are not held.
+    queue_only: bool = False  # Other destinations or recipients of the queue group are not held.
 
     def add(
-        self, signal: object, reason: Wait | None, wait: float | None, line_only: bool = False
+        self, signal: object, reason: Wait | None, wait: float | None, queue_only: bool = False
     ) -> None:
         self.signals[signal] = wait
         # If any provider is free for other destinations, they need not wait.
-        self.line_only |= line_only
+        self.queue_only |= queue_only
         if reason and (self.reason is None or (wait or 0) > (self.retry_after or 0)):
             self.reason, self.retry_after = reason, wait
 
 
-def cap_key(tenant: str) -> str:
-    return f"tenant:{tenant}:cap"
+class ProviderSlots:
+    """Hands out room for calls, within each provider's concurrency, breaker and known limits."""
 
-
-class Outlets:
-    def __init__(self, environment: Environment, limiter: Limiter) -> None:
-        self._environment, self._limiter = environment, limiter
-        self._outlets: dict[tuple[str, str], Outlet] = {}
-        self._replaced: list[Outlet] = []
+    def __init__(
+        self, setup: LiveSetup, limiter: Limiter, scheduler: Scheduler, clock: Clock
+    ) -> None:
+        self._setup, self._limiter, self._scheduler, self._clock = setup, limiter, scheduler, clock
+        self._states: dict[tuple[str, str], ProviderState] = {}
+        self._replaced: list[ProviderState] = []
 
     def reserve(
-        self, state: Notification, content: Content, route: tuple[str, ...]
+        self, state: Notification, content: Content, route: tuple[str, ...], context: Context
     ) -> Slot | Obstacles:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         found = None
         for name in candidates(state, route):
-            outlet = self._outlet(state.tenant, name)
+            target = self._state_of(state.tenant, name)
             found = found or Obstacles()
-            if outlet is None:
+            if target is None:
                 found.add(RULES_CHANGED, Wait.NOT_CONFIGURED, None)
-            elif gates.paused(self._environment.consent, state.tenant, content.channel, name):
+            elif gates.paused(context.consent, state.tenant, content.channel, name):
                 found.add(RULES_CHANGED, Wait.PAUSED, None)
             else:
-                slot = self._slot(outlet, state, content)
+                slot = self._slot(target, state, content)
                 if self._obstructed(slot, state.tenant, now, found):
                     continue
                 # A busy provider is a healthy one: wait for it, and do not fail over.
-                if outlet.shared.full:
-                    found.add(outlet.shared, None, None)
+                if target.shared.full:
+                    found.add(target.shared, None, None)
                 elif slot.circuit.full:
-                    found.add(slot.circuit, None, None, line_only=True)
+                    found.add(slot.circuit, None, None, queue_only=True)
                 else:
                     slot.hold(+1)
                     return slot
@@ -105,28 +110,34 @@ class Outlets:
             found.add(RULES_CHANGED, Wait.NOT_CONFIGURED, None)
         return found
 
+    def release(self, slot: Slot) -> None:
+        slot.hold(-1)
+        self._scheduler.signal(slot.circuit)
+        if slot.target.shared is not slot.circuit:
+            self._scheduler.signal(slot.target.shared)
+
     @property
     def in_flight(self) -> int:
-        return sum(outlet.shared.in_flight for outlet in (*self._outlets.values(), *self._replaced))
+        return sum(target.shared.in_flight for target in (*self._states.values(), *self._replaced))
 
     def open_breakers(self) -> dict[tuple[str, str], int]:
         return {
             key: sum(
                 not circuit.closed
-                for circuit in (outlet.shared, *outlet.destinations.values())
+                for circuit in (target.shared, *target.destinations.values())
                 if isinstance(circuit, Circuit)
             )
-            for key, outlet in self._outlets.items()
+            for key, target in self._states.items()
         }
 
     def _obstructed(self, slot: Slot, tenant: str, now: float, found: Obstacles) -> bool:
         if obstacle := slot.circuit.obstacle(now):
-            found.add(slot.circuit, *obstacle, line_only=slot.circuit is not slot.outlet.shared)
+            found.add(slot.circuit, *obstacle, queue_only=slot.circuit is not slot.target.shared)
             return True
         if not self._limiter.denials:
             return False
         keys = [(bucket.key, Wait.RATE_LIMITED) for limit in slot.limits for bucket in limit]
-        if self._environment.setup.policy.tenant(tenant).daily_cap is not None:
+        if self._setup.current.policy.tenant(tenant).daily_cap is not None:
             keys += [(cap_key(tenant), Wait.DAILY_CAP), (CAPS_UNSEEDED, Wait.LIMITER_UNAVAILABLE)]
         if slot.recipient:
             keys.append((slot.recipient.key, Wait.RECIPIENT_RATE))
@@ -135,67 +146,67 @@ class Outlets:
         waits = [(self._limiter.denied_for(key, now), key, reason) for key, reason in keys]
         wait, key, reason = max(waits, default=(0.0, "", Wait.RATE_LIMITED))
         if wait:
-            found.add(key, reason, wait, line_only=reason is Wait.RECIPIENT_RATE)
+            found.add(key, reason, wait, queue_only=reason is Wait.RECIPIENT_RATE)
         return bool(wait)
 
-    def _outlet(self, tenant: str, name: str) -> Outlet | None:
-        setup = self._environment.setup
-        provider, outlet = setup.providers.get((tenant, name)), self._outlets.get((tenant, name))
+    def _state_of(self, tenant: str, name: str) -> ProviderState | None:
+        setup = self._setup.current
+        provider, target = setup.providers.get((tenant, name)), self._states.get((tenant, name))
         if provider is None:
             return None
-        if outlet and outlet.provider is not provider:
+        if target and target.provider is not provider:
             # After a reload. Calls in flight still count, and an open breaker stays open.
             if (type(provider), provider.settings.concurrency) == (
-                type(outlet.provider),
-                outlet.provider.settings.concurrency,
+                type(target.provider),
+                target.provider.settings.concurrency,
             ):
-                outlet.provider, outlet.timeout = provider, provider.settings.timeout
-                outlet.limits.clear()
+                target.provider, target.timeout = provider, provider.settings.timeout
+                target.limits.clear()
             else:
-                self._replaced.append(outlet)
-                outlet = None
-        if outlet is None:
+                self._replaced.append(target)
+                target = None
+        if target is None:
             limit = provider.settings.concurrency
             shared = (
                 Slots(limit) if provider.per_destination else Circuit(limit, setup.config.breaker)
             )
-            outlet = Outlet(provider, name, provider.settings.timeout, shared)
-            self._outlets[tenant, name] = outlet
-        return outlet
+            target = ProviderState(provider, name, provider.settings.timeout, shared)
+            self._states[tenant, name] = target
+        return target
 
-    def _slot(self, outlet: Outlet, state: Notification, content: Content) -> Slot:
-        shared = outlet.shared
-        circuit = shared if isinstance(shared, Circuit) else self._destination(outlet, state)
-        limits = outlet.limits.get((content.channel, content.sender))
+    def _slot(self, target: ProviderState, state: Notification, content: Content) -> Slot:
+        shared = target.shared
+        circuit = shared if isinstance(shared, Circuit) else self._destination(target, state)
+        limits = target.limits.get((content.channel, content.sender))
         recipient = None
         if content.channel in PHONE_CHANNELS and (
-            rate := self._environment.setup.policy.tenant(state.tenant).recipient_rate
+            rate := self._setup.current.policy.tenant(state.tenant).recipient_rate
         ):
             recipient = recipient_bucket(state.tenant, state.request.recipient, rate)
-        return Slot(outlet, circuit, limits or self._limits(outlet, content), recipient)
+        return Slot(target, circuit, limits or self._limits(target, content), recipient)
 
-    def _destination(self, outlet: Outlet, state: Notification) -> Circuit:
-        circuits, name = outlet.destinations, state.request.destination
+    def _destination(self, target: ProviderState, state: Notification) -> Circuit:
+        circuits, name = target.destinations, state.request.destination
         if circuit := circuits.get(name):
             circuits.move_to_end(name)
             return circuit
-        if len(circuits) >= _REMEMBERED:
+        if len(circuits) >= _CACHE_SIZE:
             oldest, dropped = circuits.popitem(last=False)
             if dropped.in_flight or not dropped.closed:
                 circuits[oldest] = dropped
         # Half, so that one destination can never take every slot.
-        limit = max(1, outlet.provider.settings.concurrency // 2)
-        breaker = self._environment.setup.config.breaker
+        limit = max(1, target.provider.settings.concurrency // 2)
+        breaker = self._setup.current.config.breaker
         return circuits.setdefault(name, Circuit(limit, breaker, one_recipient=True))
 
-    def _limits(self, outlet: Outlet, content: Content) -> Limits:
-        provider, settings = outlet.provider, outlet.provider.settings
+    def _limits(self, target: ProviderState, content: Content) -> Limits:
+        provider, settings = target.provider, target.provider.settings
         sender = content.sender or settings.sender
         windows = settings.rate
         if windows is None:
             windows = provider.declared_rates(content.channel, sender)
-        declared = ProviderLimits(content.tenant, outlet.name, settings.type, sender, windows)
-        if len(outlet.limits) >= _REMEMBERED:
-            outlet.limits.clear()
-        limits = send_limits(self._environment.setup.policy, declared)
-        return outlet.limits.setdefault((content.channel, content.sender), limits)
+        declared = ProviderLimits(content.tenant, target.name, settings.type, sender, windows)
+        if len(target.limits) >= _CACHE_SIZE:
+            target.limits.clear()
+        limits = send_limits(self._setup.current.policy, declared)
+        return target.limits.setdefault((content.channel, content.sender), limits)

@@ -1,26 +1,28 @@
-"""Who is waiting to be sent, and whose turn it is.
+"""Which send queue is served next, and which are suspended until something changes.
 
-The waiting notifications are on disk, in the table's queues. This holds only each line's head.
+The waiting notifications are on disk, in the table's index. Dictionaries stand in for sets here,
+so that the order of service depends on nothing but the order of events.
 """
 
 import asyncio
 import heapq
-import random
-import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
+from random import Random
 
+from agents.core.lifecycle import Blocked
+from agents.dispatch.queues import HEAD_SIZE, QueueGroup, SendQueue, Waiter
 from agents.tables import NOTIFICATIONS
-from schemas.vocabulary import Priority, Wait
+from delivery.schedule import SendQueueId
+from schemas.vocabulary import Priority
+from streams.clock import Clock
 from streams.partition import Partition
 
-_HEAD = 256
-# Serving one line for a while puts its intents in one transaction.
-_LINE_TURN = 256
-MAX_QUANTUM = 256
-_FLOWING = 0.25
-_JUST_BEHIND = range(200, 10_000)
+# Serving one queue for a while puts its intents in one transaction.
+_MOST_IN_A_ROW = 256
+_SERVED_LATELY = 0.25
+_SLIGHTLY_BEHIND = range(200, 10_000)
 # Each lower lane goes first now and then, so that none is starved outright.
 _LANE_ORDERS = [
     {lane: rank for rank, lane in enumerate(order)}
@@ -32,239 +34,206 @@ _LANE_ORDERS = [
 ]
 
 
-class Waiter:
-    """A line or a flow. While it is parked it costs nothing, until one of its signals is given."""
+class Scheduler:
+    """Shares the dispatcher's rounds among lanes, tenants and queues.
 
-    __slots__ = ("last_reason", "reason", "retry_after", "signals")
+    A signal is any value that names what a queue waits for: a circuit, a bucket's key, and so on.
+    """
 
-    def __init__(self) -> None:
-        self.signals: tuple[object, ...] = ()
-        self.reason: Wait | None = None
-        self.last_reason: Wait | None = None
-        self.retry_after: float | None = None
-
-
-class Flow(Waiter):
-    """One tenant's lines with the same lane, channel and providers."""
-
-    __slots__ = (
-        "lane",
-        "lines",
-        "name",
-        "quantum",
-        "served",
-        "served_at",
-        "size",
-        "tenant",
-        "unmarked",
-        "waiting",
-    )
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.name = name
-        _, self.tenant, lane, _ = name.split("/", 3)
-        self.lane = Priority(lane)
-        self.lines: deque[Line] = deque()  # Those that are not parked.
-        self.size = self.served = self.waiting = 0
-        self.served_at = time.monotonic()
-        self.quantum = MAX_QUANTUM
-        self.unmarked: set[Line] = set()  # Lines whose heads may not yet say why they wait.
-
-
-class Line(Waiter):
-    """One queue of one partition."""
-
-    __slots__ = ("flow", "head", "name", "partition", "spilled", "taken")
-
-    def __init__(self, name: str, partition: Partition, flow: Flow) -> None:
-        super().__init__()
-        self.name, self.partition, self.flow = name, partition, flow
-        self.head: list[str] = []
-        self.taken = 0
-        self.spilled = False  # Others wait on disk, so a newcomer must not join the head.
-
-    def first(self) -> str | None:
-        if not self.head:
-            rows = self.partition[NOTIFICATIONS]
-            self.head = rows.take(self.name, _HEAD)
-            self.spilled = self.name in rows.heads
-            self.flow.unmarked.add(self)
-        return self.head[0] if self.head else None
-
-
-class Backlog:
-    def __init__(self) -> None:
-        self.work = asyncio.Event()
+    def __init__(self, clock: Clock, random: Random) -> None:
+        self._clock, self._random = clock, random
+        self.work = asyncio.Event()  # Set when a queue may be ready to be served.
         self.bulk_first = False  # In the latest round.
-        self._turns = count(1)
+        self._service_order = count(1)
         self._alarms: dict[object, asyncio.TimerHandle] = {}
         self.clear()
 
     def clear(self) -> None:
-        self._flows: dict[str, Flow] = {}
-        self._lines: dict[tuple[str, int], Line] = {}
-        self._runnable: set[Flow] = set()
-        self._waiters: dict[object, set[Waiter]] = defaultdict(set)
-        self._given: set[object] = set()
+        self._groups: dict[SendQueueId, QueueGroup] = {}
+        self._queues: dict[tuple[SendQueueId, int], SendQueue] = {}
+        self._runnable: dict[QueueGroup, None] = {}
+        self._waiters: dict[object, dict[Waiter, None]] = defaultdict(dict)  # By signal.
+        self._signalled: dict[object, None] = {}
         self._served: dict[tuple[Priority, str], int] = defaultdict(int)
 
-    def enter(self, partition: Partition, name: str) -> None:
-        """The disk has entries for this line."""
-        if (name, partition.number) not in self._lines:
-            self._line(partition, name).spilled = True
+    def add_partition(self, partition: Partition) -> None:
+        """Take on the send queues that it has on disk, now or later."""
 
-    @property
-    def just_behind(self) -> bool:
-        """Sends are flowing freely, and have fallen a little behind the reading of requests."""
-        lately = time.monotonic() - _FLOWING
-        flowing = (f for f in self._flows.values() if f.served_at > lately and not f.reason)
-        return sum(flow.waiting for flow in flowing) in _JUST_BEHIND
+        def on_new_queue(name: str) -> None:
+            queue_id = SendQueueId.named(name)
+            if queue_id and partition.ready and (queue_id, partition.number) not in self._queues:
+                self._queue(partition, queue_id).spilled = True
 
-    @property
-    def tenants(self) -> set[str]:
-        return {flow.tenant for flow in self._flows.values()}
+        partition[NOTIFICATIONS].watch_queues(on_new_queue)
 
-    def waiting_since(self) -> Iterator[tuple[Priority, float]]:
-        """For each line, its lane and when its first notification joined it."""
-        for line in self._lines.values():
-            rows = line.partition[NOTIFICATIONS]
-            first = rows.get(line.head[0]) if line.head else None
-            since = (
-                first.ready_at.timestamp()
-                if first and first.ready_at
-                else rows.head_time(line.name)
-            )
-            if since:
-                yield line.flow.lane, since
-
-    def _line(self, partition: Partition, name: str) -> Line:
-        line = self._lines.get((name, partition.number))
-        if line is None:
-            flow_name = name.rpartition("/")[0]
-            flow = self._flows.get(flow_name) or self._flows.setdefault(flow_name, Flow(flow_name))
-            line = self._lines[name, partition.number] = Line(name, partition, flow)
-            flow.size += 1
-            self._activate(line)
-        return line
-
-    def offer(self, partition: Partition, name: str, key: str) -> Line:
+    def enqueue(self, partition: Partition, queue_id: SendQueueId, key: str) -> Blocked | None:
         """A short cut past the disk, so that acceptance and intent can share a transaction."""
-        line = self._line(partition, name)
-        line.flow.waiting += 1
-        if line.spilled and not line.head:
-            line.first()  # Few may be left on disk, and then this one need not join them.
-        line.spilled = line.spilled or len(line.head) >= _HEAD
-        if not line.spilled:
-            line.head.append(key)
-            line.flow.unmarked.add(line)
-        return line
+        queue = self._queue(partition, queue_id)
+        group = queue.group
+        group.waiting += 1
+        if queue.spilled and not queue.head:
+            queue.first()  # Few may be left on disk, and then this one need not join them.
+        queue.spilled = queue.spilled or len(queue.head) >= HEAD_SIZE
+        if not queue.spilled:
+            queue.head.append(key)
+            group.unexplained[queue] = None
+        return queue.blocked or group.blocked
 
-    def advance(self, line: Line, *, stale: bool = False) -> None:
-        """Drop the key at the head of a flow's first line."""
-        del line.head[0]
+    # What the dispatcher does in a round.
+
+    def next_groups(self, limit: int) -> list[QueueGroup]:
+        """By lane, then the tenant served longest ago, then the group."""
+        groups = dict(self._runnable)
+        for signal in list(self._signalled):
+            for waiter in list(self._waiters.get(signal, ())):
+                if isinstance(waiter, SendQueue):
+                    self._resume(waiter)
+                    self._activate(waiter)
+                    if not waiter.group.signals:
+                        groups[waiter.group] = None
+                elif isinstance(waiter, QueueGroup):
+                    groups[waiter] = None
+        rank, served = self._random.choice(_LANE_ORDERS), self._served
+        self.bulk_first = rank[Priority.BULK] == 0
+        chosen = heapq.nsmallest(
+            limit, groups, key=lambda g: (rank[g.id.lane], served[g.id.lane, g.id.tenant], g.served)
+        )
+        # The rest stay suspended, so a signal that a thousand await costs only the few served.
+        for group in chosen:
+            self._resume(group)
+            self._runnable[group] = None
+        return chosen
+
+    def advance(self, queue: SendQueue, *, stale: bool = False) -> None:
+        """Drop the key at the head of a group's first queue."""
+        del queue.head[0]
         if stale:
             return
-        line.taken += 1
-        line.flow.waiting = max(0, line.flow.waiting - 1)
-        # A flow that is held to a trickle changes line often, so that no line falls far behind.
-        if line.taken >= min(_LINE_TURN, 4 * line.flow.quantum):
-            line.taken = 0
-            line.flow.lines.rotate(-1)
+        group = queue.group
+        queue.taken += 1
+        group.waiting = max(0, group.waiting - 1)
+        # A group that is held to a trickle changes queue often, so that none falls far behind.
+        if queue.taken >= min(_MOST_IN_A_ROW, 4 * group.quantum):
+            queue.taken = 0
+            group.queues.rotate(-1)
 
-    def put_back(self, line: Line, key: str) -> None:
-        if line.partition.ready:
-            line = self._line(line.partition, line.name)
-            line.head.insert(0, key)
-            line.flow.waiting += 1
-            line.flow.unmarked.add(line)
+    def put_back(self, queue: SendQueue, key: str) -> None:
+        if queue.partition.ready:
+            queue = self._queue(queue.partition, queue.id)
+            queue.head.insert(0, key)
+            queue.group.waiting += 1
+            queue.group.unexplained[queue] = None
 
-    def retire(self, line: Line) -> None:
-        """A flow's first line is empty."""
-        flow = line.flow
-        flow.lines.popleft()
-        flow.unmarked.discard(line)
-        del self._lines[line.name, line.partition.number]
-        flow.size -= 1
-        if not flow.lines:
-            self._runnable.discard(flow)
-        if not flow.size:
-            del self._flows[flow.name]
+    def remove(self, queue: SendQueue) -> None:
+        """A group's first queue is empty."""
+        group = queue.group
+        self._deactivate_first(group)
+        group.unexplained.pop(queue, None)
+        del self._queues[queue.id, queue.partition.number]
+        group.size -= 1
+        if not group.size:
+            del self._groups[group.id]
 
-    def park(self, waiter: Flow | Line, signals: dict[object, float | None]) -> None:
-        """`signals` gives each signal's delay, where it is to be given by the clock."""
-        waiter.signals = tuple(signals)
-        if isinstance(waiter, Flow):
-            self._runnable.discard(waiter)
+    def served(self, group: QueueGroup) -> None:
+        group.served = self._served[group.id.lane, group.id.tenant] = next(self._service_order)
+        group.served_at = self._clock.monotonic()
+
+    def suspend(
+        self,
+        waiter: QueueGroup | SendQueue,
+        signals: dict[object, float | None],
+        blocked: Blocked | None,
+    ) -> None:
+        """Until any of the signals. Each has a delay, if it is to be given by the clock."""
+        waiter.signals, waiter.blocked = tuple(signals), blocked
+        if isinstance(waiter, QueueGroup):
+            self._runnable.pop(waiter, None)
         else:
-            waiter.flow.lines.popleft()
-            if not waiter.flow.lines:
-                self._runnable.discard(waiter.flow)
+            self._deactivate_first(waiter.group)
         loop = asyncio.get_running_loop()
         for signal, delay in signals.items():
-            self._waiters[signal].add(waiter)
-            self._given.discard(signal)
+            self._waiters[signal][waiter] = None
+            self._signalled.pop(signal, None)
             if delay is not None and signal not in self._alarms:
                 self._alarms[signal] = loop.call_later(max(delay, 0.001), self.signal, signal)
 
+    # Waking what is suspended.
+
     def signal(self, signal: object) -> None:
+        """Its waiters are tried in turn, until one of them has to wait for it again."""
         if alarm := self._alarms.pop(signal, None):
             alarm.cancel()
         if signal in self._waiters:
-            self._given.add(signal)
+            self._signalled[signal] = None
             self.work.set()
 
-    def release(self, signal: object) -> None:
-        """Wake every waiter. One that parks again on this signal says nothing of the others."""
+    def broadcast(self, signal: object) -> None:
+        """Wake every waiter, where one that has to wait again says nothing about the others."""
         for waiter in list(self._waiters.get(signal, ())):
-            self._unpark(waiter)
-            if isinstance(waiter, Line):
+            self._resume(waiter)
+            if isinstance(waiter, SendQueue):
                 self._activate(waiter)
-            elif isinstance(waiter, Flow):
-                self._runnable.add(waiter)
+            elif isinstance(waiter, QueueGroup):
+                self._runnable[waiter] = None
         self.work.set()
 
-    def release_all(self) -> None:
+    def wake_all(self) -> None:
         for signal in list(self._waiters):
-            self.release(signal)
+            self.broadcast(signal)
 
-    def next_flows(self, limit: int) -> list[Flow]:
-        """By lane, then the tenant served longest ago, then the flow."""
-        flows = set(self._runnable)
-        for signal in list(self._given):
-            for waiter in list(self._waiters.get(signal, ())):
-                if isinstance(waiter, Line):
-                    self._unpark(waiter)
-                    self._activate(waiter)
-                    if not waiter.flow.signals:
-                        flows.add(waiter.flow)
-                elif isinstance(waiter, Flow):
-                    flows.add(waiter)
-        order, served = random.choice(_LANE_ORDERS), self._served
-        self.bulk_first = order[Priority.BULK] == 0
-        chosen = heapq.nsmallest(
-            limit, flows, key=lambda f: (order[f.lane], served[f.lane, f.tenant], f.served)
-        )
-        # The rest stay parked, so a signal that a thousand flows await costs only the few served.
-        for flow in chosen:
-            self._unpark(flow)
-            self._runnable.add(flow)
-        return chosen
+    # How things stand.
 
-    def served(self, flow: Flow) -> None:
-        flow.served = self._served[flow.lane, flow.tenant] = next(self._turns)
-        flow.served_at = time.monotonic()
+    @property
+    def slightly_behind(self) -> bool:
+        """Sends are flowing freely, and have fallen a little behind the reading of requests."""
+        lately = self._clock.monotonic() - _SERVED_LATELY
+        moving = (g for g in self._groups.values() if g.served_at > lately and not g.blocked)
+        return sum(group.waiting for group in moving) in _SLIGHTLY_BEHIND
 
-    def _activate(self, line: Line) -> None:
-        line.flow.lines.append(line)
-        if not line.flow.signals:
-            self._runnable.add(line.flow)
+    @property
+    def tenants(self) -> set[str]:
+        return {group_id.tenant for group_id in self._groups}
+
+    def waiting_since(self) -> Iterator[tuple[Priority, float]]:
+        """For each queue, its lane and when its first notification joined it."""
+        for queue in self._queues.values():
+            rows = queue.partition[NOTIFICATIONS]
+            first = rows.get(queue.head[0]) if queue.head else None
+            since = (
+                first.ready_at.timestamp()
+                if first and first.ready_at
+                else rows.head_time(queue.name)
+            )
+            if since:
+                yield queue.id.lane, since
+
+    def _queue(self, partition: Partition, queue_id: SendQueueId) -> SendQueue:
+        queue = self._queues.get((queue_id, partition.number))
+        if queue is None:
+            group_id = queue_id.group
+            group = self._groups.get(group_id)
+            if group is None:
+                group = self._groups[group_id] = QueueGroup(group_id, self._clock.monotonic())
+            queue = self._queues[queue_id, partition.number] = SendQueue(queue_id, partition, group)
+            group.size += 1
+            self._activate(queue)
+        return queue
+
+    def _activate(self, queue: SendQueue) -> None:
+        queue.group.queues.append(queue)
+        if not queue.group.signals:
+            self._runnable[queue.group] = None
             self.work.set()
 
-    def _unpark(self, waiter: Waiter) -> None:
+    def _deactivate_first(self, group: QueueGroup) -> None:
+        group.queues.popleft()
+        if not group.queues:
+            self._runnable.pop(group, None)
+
+    def _resume(self, waiter: Waiter) -> None:
         for signal in waiter.signals:
-            self._waiters[signal].discard(waiter)
+            self._waiters[signal].pop(waiter, None)
             if not self._waiters[signal]:
                 del self._waiters[signal]
-                self._given.discard(signal)
-        waiter.signals, waiter.reason = (), None
+                self._signalled.pop(signal, None)
+        waiter.signals, waiter.blocked = (), None

@@ -1,20 +1,18 @@
 """Making the calls whose intents have committed, and reporting how each ended."""
 
 import asyncio
-import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
 
-from agents.core.environment import Environment
+from agents.core.consent_view import ConsentView
+from agents.core.context import NewContext
 from agents.core.router import Router
-from agents.dispatch.daily_caps import Caps
-from agents.dispatch.provider_slots import Slot, cap_key
-from agents.dispatch.scheduler import Backlog
+from agents.dispatch.daily_caps import DailyCaps
+from agents.dispatch.provider_slots import ProviderSlots, Slot
 from agents.telemetry.call_log import record_calls
+from agents.telemetry.receipt_silence import ReceiptSilence
 from delivery import gates
 from delivery.decide import START_WINDOW
 from delivery.decision import Context
@@ -25,13 +23,15 @@ from delivery.signals import suppression_for
 from delivery.state import Notification
 from providers.base import Message
 from rate_limits.limiter import Limiter
-from rate_limits.token_store import Ask, Cap
+from rate_limits.token_store import CapShare, TokenRequest
 from schemas.commands import EndCall
 from schemas.content import Content
 from schemas.errors import describe_bug
 from schemas.outcomes import Failed, NotSent, Outcome, Sent, Throttled, Unknown
 from schemas.vocabulary import Priority
+from streams.clock import Clock
 from streams.partition import CommitFuture, Partition
+from streams.processor import Spawn
 
 _LONGEST_TOKEN_WAIT = 1.0
 # The gates are asked for a batch, and a process can freeze before it has begun every call.
@@ -40,45 +40,54 @@ _CHECK_HOLDS_FOR = 0.5
 
 @dataclass(slots=True, eq=False)
 class Intent:
+    """A call that has been staged, with all that is needed to make it."""
+
     partition: Partition
     state: Notification  # As of the intent: its last call is this one.
     content: Content
     slot: Slot
-    cap: Cap | None
+    cap: CapShare | None
 
 
 Ended = tuple[Intent, Outcome | NotSent, float, float]  # With when it started and ended.
 
 
-class Caller:
+class Sender:
+    """Calls the provider once for each intent, after its commit and a last look at the gates."""
+
     def __init__(
         self,
-        environment: Environment,
-        router: Router,
-        backlog: Backlog,
+        *,
+        slots: ProviderSlots,
         limiter: Limiter,
-        caps: Caps,
-        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
+        caps: DailyCaps,
+        router: Router,
+        consent: ConsentView,
+        silence: ReceiptSilence,
+        clock: Clock,
+        new_context: NewContext,
+        spawn: Spawn,
     ) -> None:
-        self._environment, self._router, self._backlog = environment, router, backlog
-        self._limiter, self._caps, self._spawn = limiter, caps, spawn
+        self._slots, self._limiter, self._caps, self._router = slots, limiter, caps, router
+        self._consent, self._silence = consent, silence
+        self._clock, self._new_context, self._spawn = clock, new_context, spawn
         self._uncommitted: dict[CommitFuture, list[Intent]] = defaultdict(list)
         self._calls: dict[Intent, asyncio.Task[None]] = {}
         self._ended: list[Ended] = []
         self._any_ended = asyncio.Event()
 
-    async def keep_reporting(self) -> None:
+    async def report_outcomes(self) -> None:
         while await self._any_ended.wait():
             self._any_ended.clear()
             ended, self._ended = self._ended, []
             self._report(ended)
 
-    def call_after(self, committed: CommitFuture, intents: list[Intent]) -> None:
+    def send_after(self, committed: CommitFuture, intents: list[Intent]) -> None:
         if committed not in self._uncommitted:
-            committed.add_done_callback(self._release)
+            committed.add_done_callback(self._on_commit)
         self._uncommitted[committed] += intents
 
-    def _release(self, committed: CommitFuture) -> None:
+    def _on_commit(self, committed: CommitFuture) -> None:
         intents = self._uncommitted.pop(committed)
         if not committed.result():
             # It may have committed all the same. If it did not, the report is ignored.
@@ -88,15 +97,9 @@ class Caller:
         else:
             self._start(intents)
 
-    def free(self, slot: Slot) -> None:
-        slot.hold(-1)
-        self._backlog.signal(slot.circuit)
-        if slot.outlet.shared is not slot.circuit:
-            self._backlog.signal(slot.outlet.shared)
-
     async def end_overdue_calls(self) -> None:
-        """Providers keep their own time. This is for one that fails to."""
-        now = self._environment.context().now
+        """Adapters enforce their own timeouts. This is for one that fails to."""
+        now = self._new_context().now
         for intent, task in self._calls.items():
             if intent.state.calls[-1].deadline < now:
                 task.cancel()
@@ -110,16 +113,19 @@ class Caller:
             if lane is Priority.BULK:
                 buckets = tuple(map(leaving_reserve, buckets))
             waiting.setdefault(buckets, []).extend(alike)
-        give_up_at = time.monotonic() + _LONGEST_TOKEN_WAIT
+        give_up_at = self._clock.monotonic() + _LONGEST_TOKEN_WAIT
         while waiting:
-            asks = [Ask(buckets, len(group)) for buckets, group in waiting.items()]
+            requests = [TokenRequest(buckets, len(group)) for buckets, group in waiting.items()]
             waits = []
-            for ask, grant in zip(asks, await self._limiter.take(asks), strict=True):
-                group = waiting.pop(ask.buckets)
+            for request, grant in zip(requests, await self._limiter.take(requests), strict=True):
+                group = waiting.pop(request.buckets)
                 self._start(group[: grant.count])
                 rest = group[grant.count :]
-                if grant.limited_by is not None and time.monotonic() + grant.wait < give_up_at:
-                    waiting[ask.buckets] = rest
+                if (
+                    grant.limited_by is not None
+                    and self._clock.monotonic() + grant.wait < give_up_at
+                ):
+                    waiting[request.buckets] = rest
                     waits.append(grant.wait)
                 elif rest:
                     self._give_up(rest, "no_token")
@@ -127,10 +133,10 @@ class Caller:
                 await asyncio.sleep(max(min(waits), 0.001))
 
     def _start(self, intents: list[Intent]) -> None:
-        start_by = time.monotonic() + _CHECK_HOLDS_FOR
-        context, create_task = self._environment.context(), asyncio.get_running_loop().create_task
+        start_by = self._clock.monotonic() + _CHECK_HOLDS_FOR
+        context, create_task = self._new_context(), asyncio.get_running_loop().create_task
         for intent in intents:
-            if reason := self._objection(intent, context):
+            if reason := self._reason_not_to_call(intent, context):
                 self._give_up([intent], reason)
             else:
                 self._calls[intent] = create_task(self._call(intent, start_by))
@@ -140,7 +146,7 @@ class Caller:
         self._any_ended.set()
 
     async def _call(self, intent: Intent, start_by: float) -> None:
-        state, started_at = intent.state, time.monotonic()
+        state, started_at = intent.state, self._clock.monotonic()
         if started_at > start_by:
             del self._calls[intent]
             self._give_up([intent], "too_late_to_start")
@@ -154,7 +160,7 @@ class Caller:
                 len(state.step_calls),
                 state.calls_started,
             )
-            outcome = await intent.slot.outlet.provider.send(message)
+            outcome = await intent.slot.target.provider.send(message)
             outcome = redact_outcome(outcome, intent.content)
         except asyncio.CancelledError:
             outcome = Unknown("timeout", "The adapter gave no answer by the call's deadline.")
@@ -163,48 +169,46 @@ class Caller:
         del self._calls[intent]
         if not self._ended:
             self._any_ended.set()
-        self._ended.append((intent, outcome, started_at, time.monotonic()))
+        self._ended.append((intent, outcome, started_at, self._clock.monotonic()))
 
-    def _objection(self, intent: Intent, context: Context) -> str | None:
+    def _reason_not_to_call(self, intent: Intent, context: Context) -> str | None:
         """A commit can stall, and a process can freeze, so the gates are asked once more."""
-        state, consent = intent.state, self._environment.consent
+        state, consent = intent.state, self._consent
         if context.now > state.calls[-1].started_at + START_WINDOW:
             return "too_late_to_start"
         if not consent.fresh:
             return "consent_not_fresh"
         if gates.check(state, context) or gates.paused(
-            consent, state.tenant, state.request.channel, intent.slot.outlet.name
+            consent, state.tenant, state.request.channel, intent.slot.target.name
         ):
             return "gate_closed"
         return None
 
     def _report(self, ended: list[Ended]) -> None:
-        context, deliver = self._environment.context(), self._router.deliver
+        context, route = self._new_context(), self._router.route_until_acknowledged
         for intent, outcome, _, _ in ended:
-            deliver(EndCall(intent.state.id, intent.state.calls[-1].reference, outcome), context)
+            route(EndCall(intent.state.id, intent.state.calls[-1].reference, outcome), context)
         for intent, outcome, started_at, ended_at in ended:
             intent.slot.circuit.observe(outcome, intent.state.id, started_at, ended_at)
-            self.free(intent.slot)
-            self._take_note(intent, outcome, context)
+            self._slots.release(intent.slot)
+            self._follow_up(intent, outcome, context)
         record_calls(
-            (intent.state, intent.slot.outlet.name, outcome, ended_at - started_at)
+            (intent.state, intent.slot.target.name, outcome, ended_at - started_at)
             for intent, outcome, started_at, ended_at in ended
             if not isinstance(outcome, NotSent)
         )
 
-    def _take_note(self, intent: Intent, outcome: Outcome | NotSent, context: Context) -> None:
+    def _follow_up(self, intent: Intent, outcome: Outcome | NotSent, context: Context) -> None:
         """What the outcome means beyond its own notification."""
         state = intent.state
         if isinstance(outcome, Sent):
-            provider = (state.tenant, intent.slot.outlet.name)
+            provider = (state.tenant, intent.slot.target.name)
             if context.policy.can(*provider).receipts:
-                self._environment.unanswered_since.setdefault(provider, time.monotonic())
+                self._silence.sent(*provider)
         elif isinstance(outcome, Failed):
             for suppress in suppression_for(
                 outcome.fault, intent.content, state.calls[-1], context
             ):
-                self._router.deliver(suppress, context)
+                self._router.route_until_acknowledged(suppress, context)
         elif intent.cap and isinstance(outcome, Throttled | NotSent):
-            self._caps.give_back(intent.partition, intent.cap, context.now)
-            self._limiter.deny(cap_key(state.tenant), 0)
-            self._backlog.signal(cap_key(state.tenant))
+            self._caps.give_back(intent.partition, state.tenant, intent.cap, context.now)

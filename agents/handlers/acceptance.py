@@ -1,9 +1,11 @@
 """A request on its home partition: accepted, known already, or rejected."""
 
-from agents.core.dedup import erased_already, first_time, may_be_forgotten
-from agents.core.environment import Environment
+from agents.core.dedup import first_time, may_repeat_a_forgotten_key
 from agents.core.lifecycle import Lifecycle
-from agents.tables import AUXILIARY, NOTIFICATIONS, OUTBOX
+from agents.core.outputs import Outputs
+from agents.handlers.early_commands import cancelled_by, erased_already
+from agents.stores import EARLY_CANCELS
+from agents.tables import NOTIFICATIONS, OUTBOX
 from agents.telemetry import metrics
 from delivery import answers, decide, lists
 from delivery.admission import too_old
@@ -11,7 +13,6 @@ from delivery.decision import Context
 from delivery.identity import outbox_id
 from delivery.state import Notification
 from schemas import events
-from schemas.auxiliary import EarlyCancel
 from schemas.commands import AcceptRequest, Reject
 from schemas.errors import describe_bug
 from schemas.log import ListMemberRefused
@@ -20,8 +21,10 @@ from streams.partition import Partition
 
 
 class Acceptance:
-    def __init__(self, environment: Environment, lifecycle: Lifecycle) -> None:
-        self._environment, self._lifecycle = environment, lifecycle
+    """Handles each request, or each input record that could not be admitted as one."""
+
+    def __init__(self, lifecycle: Lifecycle, outputs: Outputs) -> None:
+        self._lifecycle, self._outputs = lifecycle, outputs
 
     def accept(self, partition: Partition, command: AcceptRequest, context: Context) -> None:
         known = partition[NOTIFICATIONS].get(command.notification_id)
@@ -35,18 +38,17 @@ class Acceptance:
         if known and list_id and list_id == lists.list_of(known.request.origin):
             self._refuse_member(partition, list_id, command, context, lists.DUPLICATE)
             return
-        notes, name = partition[AUXILIARY], command.notification_id
-        if not known and may_be_forgotten(partition, command):
+        if not known and may_repeat_a_forgotten_key(partition, command):
             self.reject(partition, too_old(command), context)
             return
-        early = notes.get(f"cancel/{name}")
-        cancelled_by = _cancelled_by(early, command.tenant)
+        early = EARLY_CANCELS.get(partition, command.notification_id)
+        cancel_id = cancelled_by(early, command.tenant) if early else None
         erased = bool(command.items) and erased_already(partition, command)
         try:
-            decisions = decide.accept(known, command, context, cancelled_by, erased)
+            decisions = decide.accept(known, command, context, cancel_id, erased)
         except Exception as error:
             self._publish_rejection(
-                partition, answers.mishap(command, describe_bug(error)), context
+                partition, answers.internal_error(command, describe_bug(error)), context
             )
             return
         for decision in decisions:
@@ -54,12 +56,12 @@ class Acceptance:
             if isinstance(opening, events.Accepted):
                 partition[OUTBOX].put(outbox_id(state.id, state.generation), command.content)
                 if early:
-                    notes.put(f"cancel/{name}", None)
+                    EARLY_CANCELS.delete(partition, state.id)
             elif list_id and len(decisions) == 1:
                 self._refuse_member(partition, list_id, command, context, lists.ALREADY_SENT)
             elif isinstance(opening, events.ConflictRejected):
                 self._publish_rejection(partition, answers.conflict(command), context)
-            self._lifecycle.stage(partition, known, decision)
+            self._lifecycle.apply(partition, known, decision)
 
     def reject(self, partition: Partition, command: Reject, context: Context) -> None:
         holder = self._holder(partition, command)
@@ -81,24 +83,18 @@ class Acceptance:
         event = ListMemberRefused(
             tenant=command.tenant, at=context.now, list_id=list_id, line=line, error=error
         )
-        self._environment.log(partition, event)
+        self._outputs.log(partition, event)
 
     def _holder(self, partition: Partition, command: Reject) -> Notification | None:
         claimed = answers.claimed_id(command)
         return partition[NOTIFICATIONS].get(claimed) if claimed else None
 
     def _publish_rejection(self, partition: Partition, command: Reject, context: Context) -> None:
-        topics = self._environment.setup.topics
+        topics = self._outputs.topics
         metrics.rejections(command.code).inc()
         rejection = answers.rejection(command, context.now)
-        self._environment.publish(partition, topics.rejected, None, rejection)
+        self._outputs.publish(partition, topics.rejected, None, rejection)
         holder = self._holder(partition, command)
         if answer := answers.rejection_answer(command, holder, context.now):
             key = answer.notification_id.encode()
-            self._environment.publish(partition, topics.failed, key, answer)
-
-
-def _cancelled_by(note: object, tenant: str) -> str | None:
-    if isinstance(note, EarlyCancel):
-        return note.commands.get(tenant) or note.commands.get("")
-    return None
+            self._outputs.publish(partition, topics.failed, key, answer)

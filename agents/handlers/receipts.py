@@ -1,30 +1,39 @@
-"""A provider's news of a message, on that message's partition."""
+"""A provider's receipt, on the partition of the notification that it is about."""
+
+from datetime import timedelta
 
 from msgspec.structs import replace
 
-from agents.core.environment import Environment
 from agents.core.lifecycle import Lifecycle, content_of
+from agents.core.outputs import Outputs
+from agents.stores import UNMATCHED_RECEIPTS
 from agents.tables import NOTIFICATIONS
+from agents.telemetry.receipt_silence import ReceiptSilence
 from delivery import decide
 from delivery.decision import Context
 from delivery.redaction import redact_receipt
+from schemas.auxiliary import UnmatchedReceipt
 from schemas.commands import ApplyReceipt
 from schemas.log import ReceiptUnmatched
 from schemas.vocabulary import Evidence
 from streams.partition import Partition
 
+_MATCH_FOR = timedelta(hours=72)
+
 
 class Receipts:
-    def __init__(self, environment: Environment, lifecycle: Lifecycle) -> None:
-        self._environment, self._lifecycle = environment, lifecycle
+    """Handles `ApplyReceipt`, whether it came from a callback or from a poll."""
+
+    def __init__(self, lifecycle: Lifecycle, outputs: Outputs, silence: ReceiptSilence) -> None:
+        self._lifecycle, self._outputs, self._silence = lifecycle, outputs, silence
 
     def apply(self, partition: Partition, command: ApplyReceipt, context: Context) -> None:
         state = partition[NOTIFICATIONS].get(command.notification_id or "")
         if state is None or (call := decide.receipt_call(state, command)) is None:
-            self.log_unmatched(partition, command, context)
+            log_unmatched(partition, command, context, self._outputs)
             return
         if command.evidence is Evidence.RECEIPT:
-            self._environment.unanswered_since.pop((command.tenant, command.provider), None)
+            self._silence.received(command.tenant, command.provider)
         if command.receipt.message:
             # Once the content has gone, there is no telling which of the words quote it.
             content = content_of(partition, state, call.step)
@@ -32,13 +41,28 @@ class Receipts:
             command = replace(command, receipt=redact_receipt(receipt, content))
         self._lifecycle.step(partition, state, context, decide.apply_receipt, command)
 
-    def log_unmatched(self, partition: Partition, command: ApplyReceipt, context: Context) -> None:
-        event = ReceiptUnmatched(
-            tenant=command.tenant,
-            at=context.now,
-            provider=command.provider,
-            provider_message_id=command.receipt.provider_message_id,
-            status=command.receipt.status,
-            provider_status=command.receipt.provider_status,
-        )
-        self._environment.log(partition, event)
+
+def keep_until_matched(partition: Partition, command: ApplyReceipt, context: Context) -> None:
+    """For a receipt that does not name its notification. A timer looks it up."""
+    receipt, now = command.receipt, context.now
+    identity = f"{command.provider}/{receipt.provider_message_id}/{receipt.status}"
+    name = context.policy.hasher.of(command.tenant, identity)
+    if UNMATCHED_RECEIPTS.get(partition, name) is None:
+        command = replace(command, receipt=redact_receipt(receipt, None))
+        # With no id at all, it can never match.
+        until = now + _MATCH_FOR if receipt.provider_message_id else now
+        UNMATCHED_RECEIPTS.put(partition, name, UnmatchedReceipt(until, now, now, command))
+
+
+def log_unmatched(
+    partition: Partition, command: ApplyReceipt, context: Context, outputs: Outputs
+) -> None:
+    event = ReceiptUnmatched(
+        tenant=command.tenant,
+        at=context.now,
+        provider=command.provider,
+        provider_message_id=command.receipt.provider_message_id,
+        status=command.receipt.status,
+        provider_status=command.receipt.provider_status,
+    )
+    outputs.log(partition, event)

@@ -1,8 +1,9 @@
 """An operator's redrive or erasure of one notification."""
 
-from agents.core.dedup import erase_on_arrival, first_time
-from agents.core.environment import Environment
+from agents.core.dedup import first_time
 from agents.core.lifecycle import Lifecycle
+from agents.core.outputs import Outputs
+from agents.handlers.early_commands import erase_on_arrival
 from agents.tables import NOTIFICATIONS
 from delivery import decide
 from delivery.decision import Context
@@ -14,8 +15,10 @@ from streams.partition import Partition
 
 
 class Repairs:
-    def __init__(self, environment: Environment, lifecycle: Lifecycle) -> None:
-        self._environment, self._lifecycle = environment, lifecycle
+    """Handles `Redrive` and `Erase`, and logs each one's result for whoever asked."""
+
+    def __init__(self, lifecycle: Lifecycle, outputs: Outputs) -> None:
+        self._lifecycle, self._outputs = lifecycle, outputs
 
     def apply(self, partition: Partition, command: Redrive | Erase, context: Context) -> None:
         target = command.notification_id
@@ -41,7 +44,7 @@ class Repairs:
                 tenant=tenant, at=now, command_id=command_id, actor=actor, target=target,
                 changed=erased,
             )  # fmt: skip
-        self._environment.log(partition, event)
+        self._outputs.log(partition, event)
 
     def _redrive(
         self, partition: Partition, state: Notification | None, command: Redrive, context: Context

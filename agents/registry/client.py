@@ -10,7 +10,8 @@ import structlog
 from pydantic import ValidationError
 
 from providers.http.client import HttpClient
-from providers.http.exchange import HttpSettings, Response
+from providers.http.response import Response
+from providers.http.settings import HttpSettings
 from providers.http.urls import basic_auth, locate
 from schemas.avro_reading import WriterSchema
 from schemas.avro_requests import Writer
@@ -35,6 +36,8 @@ def pause_after(failures: int) -> float:
 
 
 class RegistryClient:
+    """Fetches writers' schemas by id, and registers ours."""
+
     def __init__(self, settings: SchemaRegistry) -> None:
         try:
             http = HttpSettings(type="registry", timeout=settings.timeout, ca_file=settings.ca_file)
@@ -51,11 +54,11 @@ class RegistryClient:
 
     async def fetch(self, schema_id: int) -> Writer | None:
         """None if the registry says that there is no such id."""
-        answer = await self._ask(f"/schemas/ids/{schema_id}")
+        response = await self._ask(f"/schemas/ids/{schema_id}")
         # Any other 404 comes from a proxy or a wrong URL, and says nothing about the id.
-        if answer.status == 404 and answer.fields().get("error_code") == _SCHEMA_NOT_FOUND:
+        if response.status == 404 and response.fields().get("error_code") == _SCHEMA_NOT_FOUND:
             return None
-        found = _schema_in(answer)
+        found = _schema_in(response)
         try:
             if found.get("schemaType") not in (None, "AVRO"):
                 raise BadInput("unsupported_schema", "the writer's schema is not Avro")
@@ -68,17 +71,17 @@ class RegistryClient:
     async def register(self, subject: str, schema: dict[str, Any]) -> int:
         """Its id. It is looked up first, so an account that may only read is enough after that."""
         path, body = f"/subjects/{quote(subject, safe='')}", {"schema": json.dumps(schema)}
-        answer = await self._ask(path, body)
-        if answer.status == 404:
-            answer = await self._ask(f"{path}/versions", body)
-        if answer.status in _REFUSALS:
+        response = await self._ask(path, body)
+        if response.status == 404:
+            response = await self._ask(f"{path}/versions", body)
+        if response.status in _REFUSALS:
             raise NotifyError(
-                f"The schema registry refused the schema of {subject} (HTTP {answer.status}).",
+                f"The schema registry refused the schema of {subject} (HTTP {response.status}).",
                 "Check schema_registry's URL and login, and that the subject holds no other "
                 "schema that ours is incompatible with.",
             )
-        if not (answer.ok and isinstance(schema_id := answer.fields().get("id"), int)):
-            raise RegistryUnavailable(f"HTTP {answer.status} with no id")
+        if not (response.ok and isinstance(schema_id := response.fields().get("id"), int)):
+            raise RegistryUnavailable(f"HTTP {response.status} with no id")
         return schema_id
 
     def close(self) -> None:
@@ -113,10 +116,10 @@ class RegistryClient:
         return result
 
 
-def _schema_in(answer: Response) -> dict[str, Any]:
-    fields = answer.fields()
-    if not answer.ok or not isinstance(fields.get("schema"), str):
-        raise RegistryUnavailable(f"HTTP {answer.status} with no schema")
+def _schema_in(response: Response) -> dict[str, Any]:
+    fields = response.fields()
+    if not response.ok or not isinstance(fields.get("schema"), str):
+        raise RegistryUnavailable(f"HTTP {response.status} with no schema")
     return fields
 
 
@@ -129,13 +132,15 @@ async def event_encoder(config: Config) -> Encode:
     client, ids = RegistryClient(config.schema_registry), {}
     try:
         for topic, schema in current_schemas(config.kafka.prefix).items():
-            ids[topic] = await _register_patiently(client, f"{topic}-value", schema)
+            ids[topic] = await _register_with_retries(client, f"{topic}-value", schema)
     finally:
         client.close()
     return avro_encoder(config.kafka.prefix, ids)
 
 
-async def _register_patiently(client: RegistryClient, subject: str, schema: dict[str, Any]) -> int:
+async def _register_with_retries(
+    client: RegistryClient, subject: str, schema: dict[str, Any]
+) -> int:
     failures = count(1)
     while True:
         try:

@@ -15,17 +15,19 @@ _IDS_AT_ONCE = 32
 
 
 @dataclass(slots=True)
-class _Inquiry:
+class _Lookup:
     asked_at: float = 0
     denied_at: float = 0
     missing_at: float = 0
 
 
 class WriterSchemas:
+    """A cache of the registry's schemas, which asks less often while the registry is down."""
+
     def __init__(self, client: RegistryClient) -> None:
         self._client = client
         self.known: dict[int, Writer] = {}  # An id never changes its meaning.
-        self._inquiries: dict[int, _Inquiry] = {}
+        self._lookups: dict[int, _Lookup] = {}
         self._failures = 0
         self._next_round = 0.0
 
@@ -35,16 +37,16 @@ class WriterSchemas:
         It takes two denials, since a registry's replica can lag. And it says nothing of later
         records, since the id may have been given out meanwhile.
         """
-        return self._inquiries.get(schema_id, _Inquiry()).missing_at
+        return self._lookups.get(schema_id, _Lookup()).missing_at
 
     async def learn(self, wanted: Collection[int]) -> None:
         """Ask once for each id, if a round is due. A round's schemas become known together, so
         that records which waited for different ones keep their order."""
-        inquiries = self._inquiries = {
-            id: self._inquiries.get(id) or _Inquiry() for id in wanted if id not in self.known
+        lookups = self._lookups = {
+            id: self._lookups.get(id) or _Lookup() for id in wanted if id not in self.known
         }
-        ids = sorted(inquiries, key=lambda id: inquiries[id].asked_at)[:_IDS_AT_ONCE]
-        if not ids or (inquiries[ids[0]].asked_at and time.monotonic() < self._next_round):
+        ids = sorted(lookups, key=lambda id: lookups[id].asked_at)[:_IDS_AT_ONCE]
+        if not ids or (lookups[ids[0]].asked_at and time.monotonic() < self._next_round):
             return
         began = time.time()
         results = await self._fetch_all(ids)
@@ -52,10 +54,10 @@ class WriterSchemas:
         if 0 < len(failed) < len(ids):  # The outage may have ended during the round.
             results |= await self._fetch_all(failed)
         for id, result in results.items():
-            inquiry = inquiries[id]
-            inquiry.asked_at = began
+            lookup = lookups[id]
+            lookup.asked_at = began
             if result is None:
-                inquiry.missing_at, inquiry.denied_at = inquiry.denied_at, began
+                lookup.missing_at, lookup.denied_at = lookup.denied_at, began
             elif not isinstance(result, RegistryUnavailable):
                 self.known[id] = result
         down = any(isinstance(result, RegistryUnavailable) for result in results.values())

@@ -1,4 +1,4 @@
-"""What is told of each call: a log line, metrics and, for a traced request, a span."""
+"""What is recorded about each call: a log line, metrics and, for a traced request, a span."""
 
 import time
 from collections.abc import Iterable, Mapping

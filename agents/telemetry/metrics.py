@@ -1,6 +1,5 @@
 """What a worker tells Prometheus. Every label is a name from the configuration or a fixed word."""
 
-import time
 from collections.abc import Iterable
 from itertools import islice
 
@@ -28,15 +27,15 @@ receipt_silence = Gauge(
 )
 open_breakers = Gauge("notify_open_breakers", "Open or half-open.", ["tenant", "provider"])
 unconfigured = Gauge("notify_unconfigured_tenants", "Tenants with messages but no configuration.")
-_oldest = Gauge("notify_oldest_waiting_seconds", "How long the first in line has stood.", ["lane"])
+_oldest = Gauge("notify_oldest_waiting_seconds", "The longest wait in a send queue.", ["lane"])
 _timer_delay = Gauge("notify_timer_delay_seconds", "How overdue this worker's oldest timer is.")
 _in_doubt = Gauge("notify_in_doubt", "Notifications that may or may not have been sent.")
 
 
 def observe_tables(
-    partitions: Iterable[Partition], lines: Iterable[tuple[Priority, float]]
+    partitions: Iterable[Partition], send_queues: Iterable[tuple[Priority, float]], now: float
 ) -> None:
-    now, delay, doubts = time.time(), 0.0, 0
+    delay, doubts = 0.0, 0
     for partition in partitions:
         rows = partition[NOTIFICATIONS]
         delay = max(delay, *(now - (rows.head_time(queue) or now) for queue in TIMERS))
@@ -45,7 +44,7 @@ def observe_tables(
     _timer_delay.set(delay)
     _in_doubt.set(doubts)
     oldest = dict.fromkeys(Priority, now)
-    for lane, since in lines:
+    for lane, since in send_queues:
         oldest[lane] = min(oldest[lane], since)
     for lane, since in oldest.items():
         _oldest.labels(lane).set(now - since)

@@ -1,4 +1,4 @@
-"""Metrics that every send updates. prometheus_client's own take a lock for each update."""
+"""Metrics that every send updates. prometheus_client's own lock, and cost several times more."""
 
 from bisect import bisect_left
 from collections import defaultdict

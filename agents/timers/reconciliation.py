@@ -1,15 +1,14 @@
 """Reconciliation: asking providers, at a measured pace, about messages they have not reported."""
 
 import asyncio
-import time
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Mapping
 from typing import Any
 
 import structlog
 from msgspec.structs import replace
 
-from agents.core.environment import Environment
+from agents.core.context import LiveSetup, NewContext
 from agents.core.lifecycle import Lifecycle, content_of
 from agents.core.router import Router
 from agents.tables import NOTIFICATIONS
@@ -24,6 +23,7 @@ from schemas.errors import describe_bug
 from schemas.outcomes import Receipt
 from schemas.vocabulary import Evidence
 from streams.partition import Partition
+from streams.processor import Spawn
 from streams.table import stamp_reached
 
 log = structlog.get_logger()
@@ -32,23 +32,27 @@ TICK = 0.2
 _MAX_IN_FLIGHT = 32
 
 
-class Poller:
+class Reconciliation:
+    """Polls providers about the notifications whose receipt, or whose doubt, is still open."""
+
     def __init__(
         self,
-        environment: Environment,
+        partitions: Mapping[int, Partition],
+        setup: LiveSetup,
         lifecycle: Lifecycle,
         router: Router,
-        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
+        new_context: NewContext,
+        spawn: Spawn,
     ) -> None:
-        self._environment, self._lifecycle, self._router = environment, lifecycle, router
-        self._spawn = spawn
+        self._partitions, self._setup, self._lifecycle = partitions, setup, lifecycle
+        self._router, self._new_context, self._spawn = router, new_context, spawn
         self._in_flight: Counter[tuple[str, str]] = Counter()
         self._credit: dict[tuple[str, str], float] = {}
 
     async def tick(self) -> None:
-        setup = self._environment.setup
+        setup = self._setup.current
         earned = setup.config.reconcile.polls_per_second * TICK
-        until = stamp_reached(time.time())
+        until = stamp_reached(self._new_context().now.timestamp())
         for key, can in setup.policy.capabilities.items():
             if can.look_up_by_id or can.look_up_by_reference:
                 credit = min(self._credit.get(key, 0) + earned, max(earned, 1))
@@ -57,14 +61,12 @@ class Poller:
     def _start_polls(self, key: tuple[str, str], allowed: int, until: str) -> int:
         queue, started = polls_of(*key), 0
         allowed = min(allowed, _MAX_IN_FLIGHT - self._in_flight[key])
-        waiting = [
-            p for p in self._environment.partitions.values() if queue in p[NOTIFICATIONS].heads
-        ]
+        waiting = [p for p in self._partitions.values() if queue in p[NOTIFICATIONS].heads]
         for partition in sorted(waiting, key=lambda p: p[NOTIFICATIONS].heads[queue]):
             rows = partition[NOTIFICATIONS]
             for notification_id in rows.take(queue, allowed - started, until):
                 state = rows.get(notification_id)
-                context = self._environment.context()
+                context = self._new_context()
                 due = self._lifecycle.step(partition, state, context, decide.start_poll)
                 if state and due and (call := call_to_poll(state)):
                     started += 1
@@ -76,19 +78,19 @@ class Poller:
         self, key: tuple[str, str], partition: Partition, state: Notification, call: Call
     ) -> None:
         try:
-            provider = self._environment.setup.providers.get((state.tenant, call.provider))
+            provider = self._setup.current.providers.get((state.tenant, call.provider))
             receipt = await _look_up(provider, state, call) if provider else None
         finally:
             self._in_flight[key] -= 1
         if receipt is None:
             return
-        context = self._environment.context()
+        context = self._new_context()
         fault = recipient_fault(receipt)
         if fault and (content := content_of(partition, state, call.step)):
             for suppress in suppression_for(fault, content, call, context):
-                self._router.deliver(suppress, context)
+                self._router.route_until_acknowledged(suppress, context)
         receipt = replace(receipt, reference=call.reference)
-        self._router.deliver(
+        self._router.route_until_acknowledged(
             ApplyReceipt(state.id, state.tenant, call.provider, receipt, Evidence.POLL), context
         )
 

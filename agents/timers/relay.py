@@ -1,44 +1,39 @@
-"""Commands that one partition owes another.
-
-Writing to another partition inside a transaction would let one dead worker stall the rest. So an
-errand commits as a row beside its cause, is sent after that, and is deleted once it has arrived.
-"""
+"""Sending the pending commands that have committed, and deleting each once it has arrived."""
 
 import asyncio
-import uuid
+from collections.abc import Mapping
 from functools import partial
 
-from agents.core.environment import Environment
+from agents.core.context import NewContext
 from agents.core.router import Router
-from agents.tables import AUXILIARY, ERRANDS
-from delivery.decision import Context
-from schemas.auxiliary import PendingCommand
-from schemas.commands import Command
+from agents.stores import PENDING_COMMANDS
+from agents.tables import TO_RELAY
+from streams.back_pressure import BATCH_SIZE
 from streams.partition import CommitFuture, Partition
 
-_TURN = 48
 
+class Relay:
+    """The sending half of the transactional outbox in core/pending_commands.py."""
 
-def leave_errand(partition: Partition, command: Command, context: Context) -> None:
-    partition[AUXILIARY].put(f"errand/{uuid.uuid4().hex}", PendingCommand(context.now, command))
-
-
-class Errands:
-    def __init__(self, environment: Environment, router: Router) -> None:
-        self._environment, self._router = environment, router
+    def __init__(
+        self, partitions: Mapping[int, Partition], router: Router, new_context: NewContext
+    ) -> None:
+        self._partitions, self._router, self._new_context = partitions, router, new_context
 
     async def tick(self) -> None:
-        for partition in list(self._environment.partitions.values()):
-            while partition.ready and (keys := partition[AUXILIARY].take(ERRANDS, _TURN)):
-                context = self._environment.context()
-                for key in keys:
-                    if isinstance(errand := partition[AUXILIARY].get(key), PendingCommand):
-                        sent = self._router.send(errand.command, context)
-                        sent.add_done_callback(partial(_arrived, partition, key))
+        for partition in list(self._partitions.values()):
+            while partition.ready and (
+                names := PENDING_COMMANDS.take(partition, TO_RELAY, BATCH_SIZE)
+            ):
+                context = self._new_context()
+                for name in names:
+                    if pending := PENDING_COMMANDS.get(partition, name):
+                        sent = self._router.route(pending.command, context)
+                        sent.add_done_callback(partial(_delete_if_arrived, partition, name))
                 await asyncio.sleep(0)
 
 
-def _arrived(partition: Partition, key: str, sent: CommitFuture) -> None:
-    # If it has not, this partition is about to be recovered, and will find the errand again.
+def _delete_if_arrived(partition: Partition, name: str, sent: CommitFuture) -> None:
+    # If it has not, this partition is about to be recovered, and will find the row again.
     if sent.result() and partition.ready:
-        partition[AUXILIARY].put(key, None)
+        PENDING_COMMANDS.delete(partition, name)

@@ -8,7 +8,7 @@ import structlog
 
 from delivery.limits import TokenBucket
 from notify.http.problems import HttpProblem
-from rate_limits.token_store import Ask, Grant, MemoryStore, RedisStore, StoreError, TokenStore
+from rate_limits.token_store import Grant, MemoryStore, StoreError, TokenRequest, build_token_store
 from schemas.config import Config
 from schemas.errors import NotifyError
 from schemas.service_config import RateClass
@@ -24,20 +24,17 @@ def too_many(wait: float) -> HttpProblem:
 
 
 class RateLimits:
-    """While Redis is down, each process allows the whole rate by itself."""
+    """Limits each caller's requests. While Redis is down, each process allows the whole rate."""
 
     def __init__(self, config: Config, deployment_id: str) -> None:
         self.config = config
         self._local = MemoryStore(config.kafka.partitions)
-        self.store: TokenStore = self._local
-        if config.ratelimit_store != "memory":
-            url, namespace = config.redis.url.get_secret_value(), f"notify:{deployment_id[:8]}:"
-            try:
-                self.store = RedisStore(url, namespace, config.kafka.partitions)
-            except StoreError as error:
-                raise NotifyError(f"redis.url: {error}.", "Correct the URL.") from None
+        try:
+            self.store = build_token_store(config, deployment_id)
+        except StoreError as error:
+            raise NotifyError(f"redis.url: {error}.", "Correct the URL.") from None
         self._local_until = 0.0
-        self._waiting: list[tuple[Ask, asyncio.Future[Grant]]] = []
+        self._waiting: list[tuple[TokenRequest, asyncio.Future[Grant]]] = []
         self._asking: asyncio.Task[None] | None = None
 
     async def require(self, rate_class: RateClass, caller: str) -> None:
@@ -53,9 +50,11 @@ class RateLimits:
         if rate is None or not count:
             return Grant(count)
         capacity = rate.burst or max(1, rate.count)
-        ask = Ask((TokenBucket(f"http:{rate_class}:{caller}", rate.per_second, capacity),), count)
+        request = TokenRequest(
+            (TokenBucket(f"http:{rate_class}:{caller}", rate.per_second, capacity),), count
+        )
         granted: asyncio.Future[Grant] = asyncio.get_running_loop().create_future()
-        self._waiting.append((ask, granted))
+        self._waiting.append((request, granted))
         if self._asking is None or self._asking.done():
             self._asking = asyncio.create_task(self._ask_for_all())
         grant = await granted
@@ -69,16 +68,16 @@ class RateLimits:
         """One round trip serves every request that arrived during the last."""
         while self._waiting:
             waiting, self._waiting = self._waiting, []
-            grants = await self._take([ask for ask, _ in waiting])
+            grants = await self._take([request for request, _ in waiting])
             for (_, granted), grant in zip(waiting, grants, strict=True):
                 if not granted.done():
                     granted.set_result(grant)
 
-    async def _take(self, asks: list[Ask]) -> list[Grant]:
+    async def _take(self, requests: list[TokenRequest]) -> list[Grant]:
         if time.monotonic() >= self._local_until:
             try:
-                return await self.store.take(asks)
+                return await self.store.take(requests)
             except StoreError as error:
                 log.warning("http.limits_are_local", error=str(error), seconds=_STORE_BACKOFF)
                 self._local_until = time.monotonic() + _STORE_BACKOFF
-        return await self._local.take(asks)
+        return await self._local.take(requests)

@@ -4,10 +4,10 @@ import asyncio
 import fcntl
 import signal
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AsyncExitStack, closing, contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from configuration.setup import Setup
 from notify.monitoring.status import Check, StatusReporter
@@ -17,7 +17,8 @@ from projections.database import Databases
 from rate_limits.limiter import open_limiter
 from schemas.errors import NotifyError
 from streams.admin import Deployment
-from streams.client.publisher import Publisher
+
+T = TypeVar("T")
 
 
 def stop_on_signals() -> asyncio.Event:
@@ -43,28 +44,38 @@ async def run_role(
 async def _run_worker(
     reloader: Reloader, deployment: Deployment, stop: asyncio.Event, report: StatusReporter
 ) -> None:
-    from agents.worker import Worker  # Faust is slow to import, and only workers need it.
-    from streams.store.local_state import LocalState
+    # Faust is slow to import, and only workers need it.
+    from agents.registry.client import event_encoder
+    from agents.startup import open_worker
 
     config = reloader.setup.config
     async with AsyncExitStack() as stack:
         directory = stack.enter_context(_state_slot(config.state_dir / deployment.id))
-        state = stack.enter_context(closing(LocalState(directory / f"format-{deployment.format}")))
         limiter = await open_limiter(config, deployment.id)
-        databases = Databases(config, pooled=True)
-        for close in (limiter.store.close, databases.close, lambda: reloader.setup.close()):
+        for close in (limiter.store.close, lambda: reloader.setup.close()):
             stack.push_async_callback(close)
-        publisher = await stack.enter_async_context(Publisher(config.kafka))
-        worker = Worker(reloader.setup, state, limiter, publisher, databases, directory)
+        stack.callback(asyncio.create_task(reloader.run()).cancel)
+
+        waiting = Check("waiting for the schema registry", vital=True)
+        report.checks["role"] = lambda: {"tables": waiting}
+        encode = await until_stopped(event_encoder(config), stop)
+        if encode is None:
+            return
+
+        databases = Databases(reloader.setup.config, pooled=True)
+        stack.push_async_callback(databases.close)
+        worker = await stack.enter_async_context(
+            open_worker(reloader.setup, deployment, directory, limiter, databases, encode)
+        )
 
         def checks() -> dict[str, Check]:
             joining = None if worker.ready else "joining the group, or recovering tables"
             held = ", ".join(sorted(worker.unconfigured_tenants()))
-            breakers = worker.troubled_providers()
+            breakers = worker.failing_providers()
             return {
                 "tables": Check(joining, vital=True),
                 "tenants": Check(f"holding messages of unconfigured {held}" if held else None),
-                **{f"breaker:{name}": Check(trouble) for name, trouble in breakers.items()},
+                **{f"breaker:{name}": Check(error) for name, error in breakers.items()},
             }
 
         async def take(setup: Setup) -> None:
@@ -74,7 +85,6 @@ async def _run_worker(
         report.checks["role"] = checks
         report.observers.append(worker.observe)
         reloader.listeners.append(take)
-        stack.callback(asyncio.create_task(reloader.run()).cancel)
         tune_garbage_collector()
         await until_stopped(worker.run(), stop, worker.drain)
 
@@ -93,10 +103,12 @@ async def _run_projector(
 
 
 async def until_stopped(
-    job: Coroutine[Any, Any, None],
+    job: Coroutine[Any, Any, T],
     stop: asyncio.Event,
     drain: Callable[[], Coroutine[Any, Any, None]] | None = None,
-) -> None:
+) -> T | None:
+    """The job's result, unless it was stopped first."""
+
     async def wind_down() -> None:
         await stop.wait()
         if drain:
@@ -111,8 +123,7 @@ async def until_stopped(
         # Python 3.11's `wait_for` can swallow a cancellation, so a job must shield its clean-up.
         while (await asyncio.wait([running, stopping], timeout=1))[1]:
             running.cancel()
-    if not running.cancelled():
-        running.result()
+    return None if running.cancelled() else running.result()
 
 
 @contextmanager

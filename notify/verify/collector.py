@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from agents.stores import SEALED_LISTS
 from agents.tables import AUXILIARY, NOTIFICATIONS, OUTBOX
 from notify.verify.groups import Groups
 from notify.verify.inputs import Inputs, origin_of
@@ -107,7 +108,7 @@ class Collector:
 
     def _lists(self, records: list[KafkaRecord]) -> list[SourceRecord]:
         for record in records:
-            if record.value and (record.key or b"").startswith(b"list/"):
+            if record.value and (record.key or b"").startswith(SEALED_LISTS.prefix.encode()):
                 try:
                     row = AUXILIARY.decode(record.value)
                 except ValueError:

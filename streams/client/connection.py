@@ -16,10 +16,12 @@ from schemas.errors import NotifyError
 
 # What a call to an absent or changing cluster raises.
 KAFKA_ERRORS = (KafkaError, TimeoutError, OSError)
-_LEAVING_PATIENCE = 5
+_LEAVE_TIMEOUT = 5
 
 
 class KafkaRecord(Protocol):
+    """The fields of aiokafka's record that we read."""
+
     topic: str
     partition: int
     offset: int
@@ -84,7 +86,7 @@ async def dismiss(consumer: Any) -> None:
     """Stop a consumer. If the broker is gone, its own `stop` can hang, or raise CancelledError."""
     stopping = asyncio.ensure_future(consumer.stop())
     try:
-        await asyncio.wait([stopping], timeout=_LEAVING_PATIENCE)
+        await asyncio.wait([stopping], timeout=_LEAVE_TIMEOUT)
     finally:
         stopping.cancel()
         for fetch in consumer._fetcher._pending_tasks if consumer._fetcher else ():

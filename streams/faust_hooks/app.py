@@ -81,11 +81,15 @@ ShardStore.__abstractmethods__ = frozenset()
 
 
 class ShardTable(_Table):  # type: ignore[misc]
+    """A Faust table that is stored in our shards."""
+
     def _new_store(self) -> ShardStore:
         return ShardStore(self, **self.options)
 
 
 class FencingTables(_TableManager):  # type: ignore[misc]
+    """Faust's table manager, made to fence a partition's last owner before it recovers."""
+
     fence: Callable[[set[TP]], Awaitable[bool]]
 
     async def on_start(self) -> None:
@@ -100,6 +104,8 @@ class FencingTables(_TableManager):  # type: ignore[misc]
 
 
 class _Flow(FlowControlEvent):
+    """Faust's flow control, safe to resume twice."""
+
     def resume(self) -> None:
         # Resuming empties the queues, and Faust resumes while they are already in use.
         if not self.is_active():
@@ -107,6 +113,8 @@ class _Flow(FlowControlEvent):
 
 
 class App(_App):  # type: ignore[misc]
+    """A Faust app with our tables, and with no producer or web server of its own."""
+
     progressed_at = 0.0
 
     class BootStrategy(_App.BootStrategy):  # type: ignore[misc]

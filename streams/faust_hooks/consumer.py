@@ -31,6 +31,8 @@ _FaustTransport: Any = base.Transport
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Passes aiokafka's rebalance calls to the consumer."""
+
     def __init__(self, consumer: "BatchConsumer") -> None:
         self._consumer = consumer
 
@@ -42,6 +44,8 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class BatchConsumer(_FaustConsumer):  # type: ignore[misc]
+    """Fetches with aiokafka, and gives Faust each batch of records as one message."""
+
     kafka: Kafka
     # Where recovery must reach, for changelog partitions that we own.
     recovery_targets: dict[TP, int]
@@ -233,11 +237,15 @@ BatchConsumer.__abstractmethods__ = frozenset()
 
 
 class _NoFetcher(Service):
+    """Takes the place of Faust's fetcher, since the consumer fetches for itself."""
+
     def __init__(self, app: object, **options: Any) -> None:
         super().__init__(**options)
 
 
 class BatchTransport(_FaustTransport):  # type: ignore[misc]
+    """Tells Faust to use our consumer."""
+
     Consumer = BatchConsumer
     Fetcher = _NoFetcher
     driver_version = "notify"

@@ -30,6 +30,8 @@ Change = tuple[bytes, bytes | None, bytes, bytes]
 
 
 class LocalState:
+    """The RocksDB that a worker's shards share."""
+
     def __init__(self, directory: Path) -> None:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:

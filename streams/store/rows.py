@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Generic
 
 from streams.store.local_state import Change, Shard
-from streams.table import RowT, Table, encode_row
+from streams.table import END_OF_TIME, RowT, Table, encode_row
 
 _STAMP_LENGTH = 12
 _CACHED_BYTES = 512 * 1024
@@ -13,6 +13,8 @@ _NO_ROW = (None, b"")
 
 
 class Rows(Generic[RowT]):
+    """Reads and stages one table's rows in one partition, and takes keys from its queues."""
+
     def __init__(self, table: Table[RowT], shard: Shard, on_staged: Callable[[], None]) -> None:
         self._table = table
         self.shard = shard
@@ -26,7 +28,7 @@ class Rows(Generic[RowT]):
         # For each queue with entries, a bound below all of those not yet taken. Reading from it
         # keeps a scan from walking over deleted entries again.
         self.heads: dict[str, str] = {}
-        self.on_new_queue: Callable[[str], None] | None = None
+        self._on_new_queue: Callable[[str], None] | None = None
 
     def get(self, key: str) -> RowT | None:
         if key in self._staged:
@@ -35,13 +37,18 @@ class Rows(Generic[RowT]):
             return self._committing[key]
         return (self._recent.get(key) or self._load(key))[0]
 
+    def has(self, key: str) -> bool:
+        if key in self._staged or key in self._committing:
+            return self.get(key) is not None
+        return bool(self.shard.get(key.encode()))
+
     def put(self, key: str, row: RowT | None) -> None:
         """Stage a row, or with None its deletion. Only a key's last row reaches the changelog."""
         if not self._staged:
             self._on_staged()
         self._staged[key] = row
 
-    def take(self, queue: str, limit: int, until: str = "g") -> list[str]:
+    def take(self, queue: str, limit: int, until: str = END_OF_TIME) -> list[str]:
         """The keys of a queue's next committed entries, up to the time stamp `until`.
 
         Each entry is given once, so the caller must move every row on. A staged change may
@@ -58,6 +65,12 @@ class Rows(Generic[RowT]):
             keys.append(entry[_STAMP_LENGTH:])
         del self.heads[queue]
         return keys
+
+    def watch_queues(self, on_new_queue: Callable[[str], None]) -> None:
+        """Name each queue that has entries to take now, and each that gets its first later."""
+        self._on_new_queue = on_new_queue
+        for queue in self.heads:
+            on_new_queue(queue)
 
     def peek(self, queue: str) -> Iterator[str]:
         """The keys of all of a queue's committed entries, taken or not."""
@@ -96,8 +109,8 @@ class Rows(Generic[RowT]):
     def _lower_head(self, queue: str, at: str) -> None:
         head = self.heads.get(queue)
         self.heads[queue] = min(at, head or at)
-        if head is None and self.on_new_queue:
-            self.on_new_queue(queue)
+        if head is None and self._on_new_queue:
+            self._on_new_queue(queue)
 
     def _load(self, key: str) -> tuple[RowT | None, bytes]:
         if known := self._older.get(key):

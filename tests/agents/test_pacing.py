@@ -3,7 +3,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from agents.dispatch import pacing
 from agents.dispatch.pacing import Pacing
 
 
@@ -15,9 +14,8 @@ class Partition:
 
 
 @pytest.fixture
-def clock(monkeypatch):
+def clock():
     clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(pacing, "time", clock)
     return clock
 
 
@@ -28,8 +26,8 @@ def after_a_round(pace, intents):
     return partition
 
 
-def test_intents_wait_for_company_only_while_a_flood_lasts(clock):
-    pace = Pacing()
+def test_intents_are_batched_only_while_a_flood_lasts(clock):
+    pace = Pacing(clock)
     assert after_a_round(pace, 1).hurried
 
     waiting = [after_a_round(pace, 100), after_a_round(pace, 1)]
@@ -41,7 +39,7 @@ def test_intents_wait_for_company_only_while_a_flood_lasts(clock):
 
 
 def test_an_urgent_round_commits_at_once_in_a_flood(clock):
-    pace = Pacing()
+    pace = Pacing(clock)
     pace.hurry()
 
     assert [after_a_round(pace, 100).hurried for _ in range(2)] == [True, False]
@@ -49,7 +47,7 @@ def test_an_urgent_round_commits_at_once_in_a_flood(clock):
 
 @pytest.mark.parametrize("more_comes", [False, True])
 async def test_a_burst_commits_as_soon_as_nothing_follows_it(clock, more_comes):
-    pace, more = Pacing(), asyncio.Event()
+    pace, more = Pacing(clock), asyncio.Event()
     partition = after_a_round(pace, 100)
     if more_comes:
         more.set()

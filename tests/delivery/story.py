@@ -15,7 +15,7 @@ from delivery.decision import Context, Decision
 from delivery.evolve import evolve
 from delivery.identity import new_reference
 from delivery.routing import candidates, route_for
-from delivery.schedule import LINE, POLL, next_steps
+from delivery.schedule import POLL, SEND, next_steps
 from schemas.commands import ApplyReceipt
 from schemas.config import RequestTopic
 from schemas.consent import RecipientRow, SuppressionEntry
@@ -150,7 +150,7 @@ class Story:
 
     def wait(self):
         """Move to the next timer and fire it. Returns how long that took."""
-        steps = [step for step in next_steps(self.state) if not step[0].startswith(LINE)]
+        steps = [step for step in next_steps(self.state) if not step[0].startswith(SEND)]
         queue, at = min(steps, key=lambda step: (step[1], step[0].startswith(POLL)))
         waited, self.now = max(at - self.now, timedelta()), max(at, self.now)
         self.apply(decide.start_poll if queue.startswith(POLL) else decide.fire_timer)

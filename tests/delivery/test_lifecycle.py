@@ -2,7 +2,7 @@ import pytest
 
 from delivery import decide
 from delivery.evolve import BrokenHistory, evolve
-from delivery.schedule import line_of
+from delivery.schedule import SendQueueId, send_queue_of
 from delivery.settle import ALL_FAILED
 from schemas.events import RetryScheduled
 from schemas.outcomes import Failed, Fault, NotSent, Sent, Throttled
@@ -218,10 +218,13 @@ def test_a_wait_in_the_queue_is_recorded_once_for_each_reason():
 
 def test_a_recipient_over_its_rate_gets_a_queue_of_its_own():
     story = Story(to="+14155550123")
-    shared = line_of(story.state)
+    shared = send_queue_of(story.state)
     story.apply(decide.hold, Wait.RECIPIENT_RATE, 60)
 
-    assert line_of(story.state) == shared + story.state.request.recipient
+    own = send_queue_of(story.state)
+    assert (own.group, own.target) == (shared, story.state.request.recipient)
+    assert own.name == f"line/acme/normal/{own.channel}/0///{own.target}"
+    assert SendQueueId.named(own.name) == own
 
 
 @pytest.mark.parametrize(("outcome", "kept"), [(Sent(), 7), (Failed(Fault.MESSAGE, "", ""), 30)])

@@ -8,7 +8,14 @@ import redis
 
 from delivery.limits import ProviderLimits, TokenBucket, send_limits
 from rate_limits.limiter import STORE, Limiter
-from rate_limits.token_store import BY_CAP, BY_UNSEEDED_CAPS, Ask, Cap, MemoryStore, RedisStore
+from rate_limits.token_store import (
+    BY_CAP,
+    BY_UNSEEDED_CAPS,
+    CapShare,
+    MemoryStore,
+    RedisStore,
+    TokenRequest,
+)
 from schemas.units import Rate
 from tests.delivery.story import policy_with
 from tests.harness import eventually
@@ -32,7 +39,7 @@ async def test_a_denial_by_one_bucket_consumes_no_other(store):
     platform, tenant = TokenBucket("platform", SLOW, 10), TokenBucket("tenant", SLOW, 3)
 
     first, second, third = await store.take(
-        [Ask((platform, tenant), 5)] * 2 + [Ask((platform,), 10)]
+        [TokenRequest((platform, tenant), 5)] * 2 + [TokenRequest((platform,), 10)]
     )
 
     assert (first.count, second.count, third.count) == (3, 0, 7)
@@ -40,7 +47,7 @@ async def test_a_denial_by_one_bucket_consumes_no_other(store):
 
 
 async def test_any_number_may_ask_at_once(store):
-    ask = Ask((TokenBucket("shared", SLOW, 250),), 1)
+    ask = TokenRequest((TokenBucket("shared", SLOW, 250),), 1)
 
     granted = await asyncio.gather(*(counts(store, ask) for _ in range(300)))
 
@@ -51,14 +58,16 @@ async def test_a_reserve_is_left_for_others_and_refilled_before_bulk_takes_more(
     urgent = TokenBucket("shared", SLOW, 5)
     bulk = urgent._replace(reserve=2)
 
-    grants = await store.take([Ask((bulk,), 9), Ask((urgent,), 9), Ask((bulk,), 1)])
+    grants = await store.take(
+        [TokenRequest((bulk,), 9), TokenRequest((urgent,), 9), TokenRequest((bulk,), 1)]
+    )
 
     assert [grant.count for grant in grants] == [3, 2, 0]
     assert grants[-1].wait == pytest.approx(3 / SLOW, rel=0.01)
 
 
 async def test_a_bucket_refills_up_to_its_capacity(store):
-    ask = Ask((TokenBucket("fast", 100, 4),), 50)
+    ask = TokenRequest((TokenBucket("fast", 100, 4),), 50)
     assert await counts(store, ask) == [4]
 
     async def refilled():
@@ -70,22 +79,27 @@ async def test_a_bucket_refills_up_to_its_capacity(store):
 async def test_a_cap_is_shared_by_partitions_and_refused_until_all_have_reported(store):
     await store.seed({0: {"cap": 4}}, [])
     assert not await store.seed(None, [0, 1])
-    [unseeded] = await store.take([Ask((), 5, Cap("cap", 0, 10, 4, 0))])
+    [unseeded] = await store.take([TokenRequest((), 5, CapShare("cap", 0, 10, 4, 0))])
     assert (unseeded.count, unseeded.limited_by) == (0, BY_UNSEEDED_CAPS)
 
     assert await store.seed({1: {}}, [0, 1])
     first, second = await store.take(
-        [Ask((), 5, Cap("cap", 0, 10, 4, 0)), Ask((), 5, Cap("cap", 1, 10, 0, 0))]
+        [
+            TokenRequest((), 5, CapShare("cap", 0, 10, 4, 0)),
+            TokenRequest((), 5, CapShare("cap", 1, 10, 0, 0)),
+        ]
     )
 
     assert (first.count, second.count, second.limited_by) == (5, 1, BY_CAP)
-    assert await counts(store, Ask((), 5, Cap("cap", 0, 10, 7, 2))) == [2]
+    assert await counts(store, TokenRequest((), 5, CapShare("cap", 0, 10, 7, 2))) == [2]
 
 
 async def test_a_lease_comes_only_from_plenty(store):
     bucket = (TokenBucket("b", SLOW, 21),)
 
-    assert await counts(store, Ask(bucket, 1, spare=50), Ask(bucket, 9, spare=50)) == [11, 9]
+    assert await counts(
+        store, TokenRequest(bucket, 1, spare=50), TokenRequest(bucket, 9, spare=50)
+    ) == [11, 9]
 
 
 @pytest.mark.parametrize("loss", ["flush", "restart"])
@@ -107,7 +121,9 @@ async def test_a_store_error_denies_for_thirty_seconds_but_only_what_is_limited(
     limiter = Limiter(RedisStore(stack.endpoints.redis, "x", 1))
     stack.servers["redis"].stop()
 
-    grants = await limiter.take([Ask((TokenBucket("b", 100, 10),), 1), Ask((), 7)])
+    grants = await limiter.take(
+        [TokenRequest((TokenBucket("b", 100, 10),), 1), TokenRequest((), 7)]
+    )
 
     assert [grant.count for grant in grants] == [0, 7]
     assert limiter.denied_for(STORE, limiter.denials[STORE] - 30) == pytest.approx(30)
@@ -117,7 +133,7 @@ async def test_a_store_error_denies_for_thirty_seconds_but_only_what_is_limited(
 async def test_a_tiered_limiter_serves_from_its_lease_without_the_store(stack, monkeypatch):
     monkeypatch.setattr("rate_limits.limiter.LEASE_SECONDS", 1000)
     limiter = Limiter(RedisStore(stack.endpoints.redis, uuid.uuid4().hex, 1), leasing=True)
-    ask = Ask((TokenBucket("b", 1, 11),), 1)
+    ask = TokenRequest((TokenBucket("b", 1, 11),), 1)
     await limiter.take([ask])
     stack.servers["redis"].stop()
 

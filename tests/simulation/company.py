@@ -4,12 +4,13 @@ import json
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from configuration.file import parse_config
 from configuration.setup import build_setup
 from delivery.templates import Templates
 from schemas.outcomes import Capabilities
-from tests.delivery.story import HOUR, IDEMPOTENT, MINUTE, NOON, PLAIN, RECEIPTS, SEARCHABLE
+from tests.delivery.story import HOUR, IDEMPOTENT, MINUTE, PLAIN, RECEIPTS, SEARCHABLE
 
 KINDS = {
     "plain": PLAIN,
@@ -25,9 +26,18 @@ ROUTES = {
     "failover": ["receipts", "forgetful", "plain"],
     "safe_first": ["thorough", "searchable"],
     "resender": ["receipts", "idempotent"],
+    "paced": ["plain"],
+    "capped": ["receipts"],
 }
+SECONDS_PER_SEND, DAILY_CAP = 5, 5
+LIMITS = {
+    "paced": {"rate": f"{60 // SECONDS_PER_SEND}/min", "recipient_rate": "2/h"},
+    "capped": {"daily_cap": DAILY_CAP},
+}
+PARTITIONS = 3
 KEY_WINDOW = 2 * HOUR
 MAX_ATTEMPTS = 4
+LONGEST_COOLDOWN = 60
 QUIET = {"start": "12:20", "end": "12:50"}
 CATEGORIES = {
     "code": {"priority": "critical", "ttl": "2m", "sensitive": True},
@@ -35,52 +45,83 @@ CATEGORIES = {
     "offers": {"optional": True},
     "order": {},
 }
+PEOPLE = [
+    *(f"{name}@example.com" for name in ("ada", "bob", "cy")),
+    *(f"+1415555012{n}" for n in range(4)),
+]
+WORDINGS = ("old", "new")
+
+
+class Edition(NamedTuple):
+    """What a reload can change."""
+
+    wording: str = "old"
+    concurrency: int = 2
+    routes_reversed: bool = False
+
+
+def setup_of(tenants, edition):
+    """Its providers are placeholders: each worker is given adapters to the simulated ones."""
+    setup = _setup(edition.concurrency, edition.routes_reversed)
+    config = setup.config.model_copy(
+        update={"tenants": {t: setup.config.tenants[t] for t in tenants}}
+    )
+    policy = replace(
+        setup.policy,
+        config=config,
+        version=edition.wording,
+        capabilities={(name, kind): KINDS[kind] for name in tenants for kind in ROUTES[name]},
+        templates=dict.fromkeys(tenants, _templates(edition.wording)),
+    )
+    return replace(setup, config=config, policy=policy)
+
+
+def hash_of(tenant, address):
+    return _setup(2, False).policy.hasher.of(tenant, address)
+
+
+def words_of(fields, wording):
+    """What a step must say, worked out without the templates."""
+    language = "fr" if fields.get("locale") == "fr-CI" else "en"
+    name = fields.get("data", {}).get("name")
+    return fields.get("body") or f"Secret {wording} {fields['channel']} {language} {name}"
 
 
 @cache
-def policy():
+def _setup(concurrency, routes_reversed):
+    provider = {"type": "sandbox", "concurrency": concurrency, "timeout": "10s"}
     tenants = {
         name: {
-            "providers": {provider: {"type": "sandbox"} for provider in route},
-            "routes": {"email": route, "sms": route},
+            "providers": dict.fromkeys(route, provider),
+            "routes": dict.fromkeys(
+                ("email", "sms", "webhook", "push"), route[:: -1 if routes_reversed else 1]
+            ),
             "categories": CATEGORIES,
             "on_doubt": "resend" if name == "resender" else "report",
+            **LIMITS.get(name, {}),
         }
         for name, route in ROUTES.items()
     }
-    for tenant in tenants.values():
-        tenant["routes"] |= dict.fromkeys(("webhook", "push"), tenant["routes"]["sms"])
     document = {
         "hash_key": "key",
         "dbpools": {"main": "postgresql://"},
-        "retention": {"idempotency": "2h", "content": "1h", "failed_content": "3h"},
+        "kafka": {"partitions": PARTITIONS},
+        "retention": {
+            "idempotency": "2h",
+            "content": "1h",
+            "failed_content": "3h",
+            "history": "30d",
+        },
         "retry": {"max_attempts": MAX_ATTEMPTS},
         "reconcile": {"every": "10m", "give_up": "40m"},
+        "breaker": {"failures": 2, "max_cooldown": f"{LONGEST_COOLDOWN}s"},
         "tenants": tenants,
     }
-    built = build_setup(parse_config(json.dumps(document).encode(), "simulation", Path())).policy
-    capabilities = {(name, kind): KINDS[kind] for name, route in ROUTES.items() for kind in route}
-    return replace(built, capabilities=capabilities)
-
-
-def edition(now):
-    """The policy at this time. Its templates are reworded every minute."""
-    return _with_templates(_wording(now))
-
-
-def words_of(fields, now):
-    """What a step must say if it is accepted now, worked out without the templates."""
-    language = "fr" if fields.get("locale") == "fr-CI" else "en"
-    name = fields.get("data", {}).get("name")
-    return fields.get("body") or f"Secret {_wording(now)} {fields['channel']} {language} {name}"
-
-
-def _wording(now):
-    return ("old", "new")[(now - NOON) // MINUTE % 2]
+    return build_setup(parse_config(json.dumps(document).encode(), "simulation", Path()))
 
 
 @cache
-def _with_templates(wording):
+def _templates(wording):
     sources = {}
     for channel in ("email", "sms"):
         sources |= {
@@ -89,4 +130,4 @@ def _with_templates(wording):
             f"many/{channel}.txt": "{% for item in items %}{{ item.body }}\n\n{% endfor %}",
             f"broken/{channel}.txt": "{{ absent }}",
         }
-    return replace(policy(), templates=dict.fromkeys(ROUTES, Templates(sources)))
+    return Templates(sources)

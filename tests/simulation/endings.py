@@ -6,7 +6,7 @@ from tests.delivery.story import MINUTE
 from tests.simulation.company import KINDS
 from tests.simulation.observations import LOST, ONE_ANSWER, TWICE, all_lost
 
-_LONGEST_ERRAND = 20 * MINUTE
+_LONGEST_RELAY = 20 * MINUTE
 _NEVER_WENT = {Status.DEAD, Status.SUPPRESSED, Status.EXPIRED, Status.CANCELLED}
 
 
@@ -46,7 +46,7 @@ def _as_item(item, runs):
         yield LOST, "the digest that it joined leaves it out"
     verdicts = [status for run in digest for status, _ in run.verdicts]
     # What a digest says after its item is forgotten has nobody to reach.
-    reachable = digest[-1].verdict_at + _LONGEST_ERRAND < item.state.keep_key_until
+    reachable = digest[-1].verdict_at + _LONGEST_RELAY < item.state.keep_key_until
     if not set(said) <= set(verdicts) or (reachable and said[-1] is not verdicts[-1]):
         yield ONE_ANSWER, f"it says {said}, and its digest {verdicts}"
 
@@ -54,7 +54,7 @@ def _as_item(item, runs):
 def _could_be(status, of_step, of_run):
     if status is Status.DELIVERED:
         return any(
-            ReceiptStatus.DELIVERED in t.news or not KINDS[t.provider].receipts for t in of_step
+            ReceiptStatus.DELIVERED in t.statuses or not KINDS[t.provider].receipts for t in of_step
         )
     if status is Status.UNDELIVERED:
         return bool(of_step) and all_lost(of_run)

@@ -1,35 +1,44 @@
-"""The promises, checked from the log, the providers' ledger and the judge's own notes.
+"""The promises, checked from what Kafka holds, the providers' ledger and the judge's observations.
 
 It uses none of the rules that it judges, other than `evolve` to show that the log rebuilds a row.
 """
 
+import json
+from bisect import bisect
 from collections import Counter, defaultdict
 from datetime import timedelta
 
+from agents.tables import AUXILIARY, NOTIFICATIONS, OUTBOX
 from delivery.evolve import evolve
-from schemas import events
-from schemas.log import decode_event, encode_event
+from schemas import events, log
 from schemas.outcomes import Fault, ReceiptStatus
-from schemas.vocabulary import Status
-from tests.simulation.company import KEY_WINDOW, MAX_ATTEMPTS
+from schemas.vocabulary import Origin, Status
+from streams.table import is_row
+from tests.delivery.story import NOON, SECOND
+from tests.simulation.company import KEY_WINDOW, MAX_ATTEMPTS, PEOPLE, words_of
 from tests.simulation.endings import broken_endings
+from tests.simulation.fairness import Fairness, Limits
 from tests.simulation.observations import (
-    FAIR,
     LOG,
     LOSSES,
     LOST,
     NO,
     ONE_ANSWER,
     ONLY_NO,
+    PRIVATE,
     TWICE,
     WORDS,
     Asked,
     Run,
     name_of,
 )
-from tests.simulation.refusals import Refusals
+from tests.simulation.refusals import CHANGES, RefusalHistory
 
-PRIVATE = (b"@example.com", b"+1415555", b"Secret")
+_PERSONAL = [word.encode() for word in (*PEOPLE, "Secret")]
+_EXPECTED_ERRORS = {"limiter.store_failed", "worker.outcomes_unreported"}
+_UNSENT = (Status.PENDING, Status.FAILED)
+_BINDS_WITHIN = 2 * SECOND
+_LAST_CHECK = timedelta(milliseconds=1)  # Before a call, unless its worker freezes in between.
 
 
 class BrokenPromise(AssertionError):
@@ -39,84 +48,175 @@ class BrokenPromise(AssertionError):
 
 
 class Judge:
-    def __init__(self, clock):
-        self._clock, self.refusals = clock, Refusals()
-        self.log = defaultdict(list)
-        self._folded, self._requests, self._accounts, self._runs = {}, {}, Counter(), {}
-        self._intents, self._members, self._lines, self._redrives = set(), set(), {}, {}
+    """Watches every commit and every call, and ends the simulation at the first broken promise."""
+
+    def __init__(self, clock, topics, host_named):
+        self._clock, self._topics, self._host_named = clock, topics, host_named
+        self.log, self.states = (
+            defaultdict(list),
+            {},
+        )  # By notification: its events, and their fold.
+        self.readers = []  # Each is given every event of the log.
+        self._refusals, self._erased = RefusalHistory(NOON), set()
+        self._fairness = Fairness(clock, self.require, self._refusals, self.states.get)
+        self.limits = Limits(clock, self.require)
+        self._requests, self._accounts, self._runs, self._published = {}, Counter(), {}, Counter()
+        self._intents, self._called, self._members, self._redrives = {}, set(), set(), {}
+        self._wordings = {}  # By worker.
 
     def require(self, holds, promise, detail, state=None):
         if not holds:
             history = self.log[state.id] if state else []
-            raise BrokenPromise(promise, detail, [value.decode() for value in history])
+            broken = BrokenPromise(promise, detail, [value.decode() for value in history])
+            self._clock.abort(broken)
+            raise broken
 
     def requested(self, origin, asked):
         self._requests[origin] = asked
-
-    def rejected(self, origin):
-        self._accounts[origin] += 1
-
-    def cancel_asked(self, state):
-        if state and not state.finished_at:
-            run, unsent = (
-                self._runs[name_of(state)],
-                state.status in (Status.PENDING, Status.FAILED),
-            )
-            run.last_step = min(run.last_step, state.step - unsent)
+        asked.wordings = set(self._wordings.values())
 
     def redrive_asked(self, command):
         self._redrives[command.command_id] = command
 
-    def in_line(self, state, line, needlessly):
-        owner = (state.tenant, state.request.priority)
-        shared = self._lines.setdefault(line, owner) != owner
-        self.require(not shared, FAIR, "it shares a line with another tenant or lane", state)
-        self.require(not needlessly, FAIR, "it could go, but the head of its line cannot", state)
+    def disturbed(self, seconds):
+        self._fairness.excuse(None, seconds * SECOND)
 
-    def committed(self, decision):
-        state = self._folded.get(decision.state.id)
-        for event in decision.events:
-            value = encode_event(event)
-            self.log[event.notification_id].append(value)
+    def configured(self, worker, setup):
+        """A request that is not yet accepted may be rendered with this worker's templates."""
+        if setup is None:
+            del self._wordings[worker]
+            return
+        self._wordings[worker] = setup.policy.version
+        for origin, asked in self._requests.items():
+            if not self._accounts[origin]:
+                asked.wordings.add(setup.policy.version)
+
+    def written(self, partition, by_topic):
+        topics, changed = self._topics, {}
+        for record in by_topic.get(topics.log, ()):
+            event = log.decode_event(record.value)
             self._clock.seen[event.__struct_config__.tag] += 1
-            before, state = state, evolve(state, decode_event(value))
-            self.require(not any(word in value for word in PRIVATE), LOG, "personal data", state)
-            self._note(event, before, state)
-        self._folded[state.id] = state
-        self.require(state == decision.state, LOG, "the fold is not the row", state)
+            personal = any(word in record.value for word in _PERSONAL)
+            self.require(not personal, PRIVATE, f"personal data in {record.value}")
+            if isinstance(event, events.Event):
+                state = self._fold(event, record.value)
+                changed[state.id] = None if isinstance(event, events.Forgotten) else state
+            else:
+                self._side_event(event)
+            for read in self.readers:
+                read(event)
+        rows = {
+            record.key.decode(): record.value and NOTIFICATIONS.decode(record.value)
+            for record in by_topic.get(topics.changelog(NOTIFICATIONS.name), ())
+            if is_row(record.key)
+        }
+        for key in changed | rows:
+            same = changed.get(key, "no event") == rows.get(key, "no row")
+            self.require(same, LOG, "the fold is not the row", self.states.get(key))
+        for record in (*by_topic.get(topics.delivered, ()), *by_topic.get(topics.failed, ())):
+            answer = json.loads(record.value)
+            self._published[answer["notification_id"], answer["generation"], answer["run"]] += 1
+        for record in by_topic.get(topics.rejected, ()):
+            self._rejected(json.loads(record.value))
 
-    def calling(self, state, call, content):
-        run, seen = self._runs[name_of(state)], self._clock.seen
-        self.require(call.reference in self._intents, TWICE, "no committed intent", state)
-        self._intents.remove(call.reference)
-        self._require_open(self.refusals.gates(run, state, call.provider, self._clock.now), state)
+    def calling(self, host, message, in_flight, concurrency):
+        state, content = self._intents.get(message.reference), message.content
+        self.require(state, TWICE, "a call with no committed intent")
+        self.require(message.reference not in self._called, TWICE, "one intent, two calls", state)
+        self._called.add(message.reference)
+        self.limits.calling(state, in_flight, concurrency)
+        run, seen, now = self._runs[name_of(state)], self._clock.seen, self._clock.now - _LAST_CHECK
+        refusals = self._refusals.at(max(self._known_until(host.name, now), now - _BINDS_WITHIN))
+        self._require_open(refusals.gates(run, state, state.calls[-1].provider, now), state)
         for item in state.items if state.run == 1 else ():
-            expires_at = self._folded[item].request.expires_at
-            self._require_open(
-                {"an item had expired": expires_at and expires_at <= self._clock.now}, state
-            )
+            expires_at = self.states[item].request.expires_at
+            self._require_open({"an item had expired": expires_at and expires_at <= now}, state)
+        self._require_its_words(run, state, content)
         asked = run.asked
-        words = [item.words[0] for item in asked.items] or [asked.words[state.step]]
-        right = sorted(content.body.split("\n\n")) == sorted(words)
-        self.require(right, WORDS, f"it says {content.body!r}, and not {words}", state)
-        self.require(content.to == asked.steps[state.step]["to"], WORDS, "wrong address", state)
         seen["template_retried"] += "template" in asked.fields and state.attempts > 1
         seen["digest_of_several_sent"] += len(asked.items) > 1
         seen["member_sent"] += state.request.origin.topic.startswith("list:")
         seen["later_step_sent"] += state.step > 0
         seen["later_run_sent"] += state.run > 1
-        seen["sent_despite_another_opt_out"] += self.refusals.unsubscribed_elsewhere(run)
+        seen["sent_despite_another_opt_out"] += refusals.unsubscribed_elsewhere(run)
 
-    def conclude(self, at_rest, rows, ledger):
+    def answered(self, tenant, message, outcome):
+        self._fairness.provider_answered(tenant, outcome)
+        self.limits.answered(self._intents[message.reference], outcome)
+
+    def conclude(self, at_rest, cluster, ledger, log_lines):
         self.require(at_rest, LOST, "it never came to rest")
-        for state in rows.values():
-            self.require(False, LOST, f"it is left {state.status}, with nothing due", state)
+        for table in (NOTIFICATIONS, OUTBOX, AUXILIARY):
+            for key in _live_keys(cluster.broker, self._topics.changelog(table.name)):
+                left = f"{table.name} is left with {key}, and nothing is due"
+                self.require(False, LOST, left, self.states.get(key))
         for origin in self._requests:
             self.require(self._accounts[origin] == 1, LOST, f"{origin} has not one account")
         for promise, detail, state in broken_endings(list(self._runs.values()), ledger):
             self.require(False, promise, detail, state)
+        for name, run in self._runs.items():
+            self.require(self._published[name] == 1, ONE_ANSWER, "not published once", run.state)
+        for line in log_lines:
+            personal = any(word in str(line).encode() for word in _PERSONAL)
+            self.require(not personal, PRIVATE, f"personal data in {line}")
+            expected = line["log_level"] in ("info", "warning") or line["event"] in _EXPECTED_ERRORS
+            self.require(expected, LOST, f"a worker logged {line}")
 
-    def _note(self, event, before, state):
+    def _known_until(self, worker, moment):
+        """At that moment, the worker had every refusal that had committed by this time."""
+        caught_up_at = self._host_named(worker).replica.caught_up_at
+        return caught_up_at[bisect(caught_up_at, moment) - 1]
+
+    def _refusals_behind(self, event):
+        return self._refusals.at(self._known_until(event.site, event.at))
+
+    def _require_its_words(self, run, state, content):
+        parts = [(item, 0) for item in run.asked.items] or [(run.asked, state.step)]
+        allowed = [
+            {words_of(asked.fields | asked.steps[step], wording) for wording in asked.wordings}
+            for asked, step in parts
+        ]
+        said = content.body.split("\n\n")
+        right = len(said) == len(allowed) and all(words.intersection(said) for words in allowed)
+        self.require(right, WORDS, f"it says {content.body!r}, and not {allowed}", state)
+        same = run.said.setdefault(state.step, content.body) == content.body
+        self.require(same, WORDS, "a retry says something else", state)
+        self.require(content.to == run.asked.steps[state.step]["to"], WORDS, "wrong address", state)
+
+    def _rejected(self, rejection):
+        expected = rejection["code"] not in (
+            "internal_error",
+            "invalid_callback",
+            "invalid_command",
+        )
+        self.require(expected, LOST, f"a good record was rejected: {rejection}")
+        if rejection["code"] != "idempotency_conflict":  # Its event accounts for that.
+            self._accounts[Origin(*map(rejection.get, ("topic", "partition", "offset")))] += 1
+
+    def _side_event(self, event):
+        if isinstance(event, CHANGES):
+            self._refusals.change(event, self._clock.now)
+        elif isinstance(event, log.ListMemberRefused):
+            self._clock.seen[event.error.code] += 1
+            self._accounts[Origin(f"list:{event.list_id}", 0, event.line)] += 1
+        elif isinstance(event, log.EraseAnswered) and (state := self.states.get(event.target)):
+            self._erased.add((state.id, state.generation))
+        elif isinstance(event, log.CancelAnswered) and event.target in self.states:
+            state = self.states[event.target]
+            run, unsent = self._runs[name_of(state)], state.status in _UNSENT
+            if not state.finished_at:
+                run.last_step = min(run.last_step, state.step - unsent)
+
+    def _fold(self, event, value):
+        self.log[event.notification_id].append(value)
+        before = self.states.get(event.notification_id)
+        state = self.states[event.notification_id] = evolve(before, event)
+        self._observe(event, before, state)
+        if state.ready_at and (not before or before.ready_at != state.ready_at):
+            self._fairness.became_ready(state)
+        return state
+
+    def _observe(self, event, before, state):
         if isinstance(event, events.Accepted):
             self._accepted(event, before, state)
         elif isinstance(event, events.Redriven):
@@ -135,15 +235,21 @@ class Judge:
                 run.opted_out = True
             case events.ReceiptRecorded():
                 run.receipts[event.reference].add(event.status)
+            case events.Deferred():
+                self._clock.seen[f"waits_{event.reason}"] += 1
+            case events.AttemptNotSent():
+                self._clock.seen[f"not_sent_{event.reason}"] += 1
             case events.FellBack():
                 self._fell_back(event, run)
             case events.DigestJoined():
                 self.require(not run.digest, TWICE, "it joined a second digest", state)
-                self._require_open(self.refusals.withdrawals(run, state, event.at), state)
+                self._require_open(
+                    self._refusals_behind(event).withdrawals(run, state, event.at), state
+                )
                 self._require_wanted(run, state)
                 run.digest = event.digest_id
             case events.DigestLeft():
-                digest = self._folded[event.digest_id]
+                digest = self.states[event.digest_id]
                 self.require(not digest.has_content, TWICE, "it left a digest that can go", state)
                 run.digest = None
             case events.Verdict():
@@ -156,14 +262,14 @@ class Judge:
         self.require(free, TWICE, "its key was accepted again within the window", state)
         self._clock.seen["key_reused"] += bool(before)
         if event.items:
-            items = [self._runs[name_of(self._folded[item])] for item in event.items]
+            items = [self._runs[name_of(self.states[item])] for item in event.items]
             joined = all(item.digest == state.id for item in items)
             self.require(joined, TWICE, "it names an item that is not its own", state)
             parts = [item.asked for item in items]
             fields = {name: parts[0].fields[name] for name in ("tenant", "to", "category")}
             alike = all(fields.items() <= part.fields.items() for part in parts)
             self.require(alike, NO, "it mixes recipients or categories", state)
-            asked = Asked(fields, max(part.at for part in parts), [], parts)
+            asked = Asked(fields, max(part.at for part in parts), parts)
         else:
             asked = self._requests[origin]
             self._accounts[origin] += 1
@@ -183,7 +289,7 @@ class Judge:
         self._runs[name_of(state)] = Run(old.asked, event.at, step_began={0: event.at})
 
     def _attempt(self, event, run, state):
-        self._intents.add(event.reference)
+        self._intents[event.reference] = state
         self.require(not run.answers, ONE_ANSWER, "an attempt after the answer", state)
         self.require(len(state.step_calls) <= MAX_ATTEMPTS, TWICE, "too many attempts", state)
         alone = "digest" in run.asked.fields and state.run == 1
@@ -192,7 +298,9 @@ class Judge:
             ReceiptStatus.DELIVERED in news and not news & LOSSES for news in run.receipts.values()
         )
         self.require(not arrived, TWICE, "an attempt after a delivery", state)
-        self._require_open(self.refusals.gates(run, state, event.provider, event.at), state)
+        self._require_open(
+            self._refusals_behind(event).gates(run, state, event.provider, event.at), state
+        )
         self._require_wanted(run, state)
 
     def _fell_back(self, event, run):
@@ -216,14 +324,16 @@ class Judge:
         self._clock.seen["stopped_by_erasure"] += code == "erased"
         if code == "opt_out" and not run.opted_out:
             self._clock.seen["stopped_by_a_preference"] += 1
-            meant = self.refusals.unsubscribed(run, state.step)
+            refusals = self._refusals_behind(event)
+            meant = refusals.unsubscribed(run, state.step)
+            meant = meant or refusals.stopped_at_a_provider(run, state.step)
             self.require(meant, ONLY_NO, "nobody opted out of its category", state)
 
     def _require_wanted(self, run, state):
         """These cannot call back an intent that is already committed."""
         closed = {
             "cancelled": state.step > run.last_step,
-            "erased": (state.id, state.generation) in self.refusals.erased,
+            "erased": (state.id, state.generation) in self._erased,
             "opted out at the provider": run.opted_out,
         }
         self._require_open(closed, state)
@@ -232,3 +342,9 @@ class Judge:
         for gate, shut in closed.items():
             if shut:
                 self.require(False, NO, f"it went ahead while {gate}", state)
+
+
+def _live_keys(broker, changelog):
+    logs = [records for (topic, _), records in broker.records.items() if topic == changelog]
+    latest = {record.key: record.value for records in logs for record in records}
+    return [key.decode() for key, value in latest.items() if value and is_row(key)]

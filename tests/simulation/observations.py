@@ -10,6 +10,7 @@ from schemas.outcomes import ReceiptStatus
 LOST, TWICE, ONE_ANSWER = "nothing is lost", "nothing is sent twice", "one answer"
 NO, LOG, FAIR = "no means no", "the log is the truth", "nobody waits behind someone else"
 WORDS, ONLY_NO = "the words are fixed at acceptance", "an opt-out binds nothing else"
+LIMITED, PRIVATE = "limits are kept", "no log holds an address or content"
 LOSSES = {ReceiptStatus.UNDELIVERED, ReceiptStatus.BOUNCED}
 
 
@@ -19,8 +20,10 @@ class Asked:
 
     fields: dict
     at: datetime
-    words: list  # Of each step.
     items: list = field(default_factory=list)  # Of a digest: what each of them asked.
+    wordings: set = field(
+        default_factory=set
+    )  # Those that any worker had, between this and its acceptance.
 
     @property
     def steps(self):
@@ -39,6 +42,7 @@ class Run:
     step_began: dict = field(default_factory=dict)
     failed_steps: list = field(default_factory=list)  # Those left before any `after` was up.
     receipts: dict = field(default_factory=lambda: defaultdict(set))
+    said: dict = field(default_factory=dict)  # By step: the words of its first call.
     last_step: int = 99  # Any later one is cancelled.
     opted_out: bool = False
     digest: str | None = None
@@ -55,4 +59,4 @@ def name_of(state):
 
 
 def all_lost(taken):
-    return all(LOSSES.intersection(message.news) for message in taken)
+    return all(LOSSES.intersection(message.statuses) for message in taken)

@@ -1,10 +1,24 @@
 """Providers that are unreliable but honest, and keep their own ledger of what they took."""
 
+import asyncio
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from schemas.outcomes import Failed, Fault, Receipt, ReceiptStatus, Sent, Throttled, Unknown
+import msgspec
+
+from delivery.identity import notification_of
+from providers.base import LookUpFailed, NotYet, Provider
+from schemas.outcomes import (
+    Callback,
+    Failed,
+    Fault,
+    Receipt,
+    ReceiptStatus,
+    Sent,
+    Throttled,
+    Unknown,
+)
 from tests.simulation.company import KINDS
 
 _ENDINGS = [
@@ -23,7 +37,7 @@ class Taken:
     provider: str
     reference: str
     at: datetime
-    news: tuple
+    statuses: tuple
 
     @property
     def id(self):
@@ -34,12 +48,21 @@ class Taken:
 
 
 class Providers:
-    def __init__(self, clock, on_receipt):
-        self._clock, self._on_receipt = clock, on_receipt
-        self.ledger = defaultdict(list)  # By the run's provider key.
+    """The far side of every adapter."""
+
+    def __init__(self, clock, judge, post_callback):
+        self._clock, self._judge, self._post_callback = clock, judge, post_callback
+        self.ledger = defaultdict(list)  # By the step's provider key.
         self._messages = {}
 
-    def send(self, provider, state, key, reference):
+    def adapters(self, host, setup):
+        placeholders = (setup.providers[key] for key in setup.policy.capabilities)
+        return {
+            (each.site.tenant, each.site.name): Adapter(each, self, self._clock, self._judge, host)
+            for each in placeholders
+        }
+
+    def send(self, tenant, provider, key, reference):
         clock, can = self._clock, KINDS[provider]
         if clock.fault("provider_failure", 0.2):
             return Failed(clock.random.choice(_FAULTS), "refused", "It did not go.")
@@ -55,29 +78,91 @@ class Providers:
             and clock.now < taken.at + can.idempotent_for
         ]
         clock.seen["repeat_de_duplicated"] += bool(remembered)
-        taken = remembered[0] if remembered else self._take(provider, state, key, reference)
+        taken = remembered[0] if remembered else self._take(tenant, provider, key, reference)
         return _NO_ANSWER if clock.fault("timeout_after_taking", 0.15) else Sent(taken.id)
 
-    def look_up(self, call):
-        can = KINDS[call.provider]
-        taken = self._messages.get(call.provider_message_id) if can.look_up_by_id else None
+    def look_up(self, provider, provider_message_id, reference):
+        can = KINDS[provider]
+        taken = self._messages.get(provider_message_id) if can.look_up_by_id else None
         if taken is None and can.look_up_by_reference:
-            taken = self._messages.get(call.reference)
+            taken = self._messages.get(reference)
         if taken is None or self._clock.fault("empty_look_up", 0.2):
             return None
-        return taken.receipt(taken.news[-1])
+        return taken.receipt(taken.statuses[-1])
 
-    def _take(self, provider, state, key, reference):
+    async def match(self, wanted):
+        """As Postgres does: it knows only the providers' ids that have reached the log."""
+        await self._clock.sleep(0.001, 0.1)
+        found = {}
+        for name in wanted:
+            target = notification_of(self._messages[name[2]].reference)
+            if any(name[2].encode() in event for event in self._judge.log[target]):
+                found[name] = target
+        return found
+
+    def _take(self, tenant, provider, key, reference):
         clock = self._clock
-        news = clock.random.choice(_ENDINGS) if KINDS[provider].receipts else ()
-        taken = Taken(provider, reference, clock.now, news)
+        statuses = clock.random.choice(_ENDINGS) if KINDS[provider].receipts else ()
+        taken = Taken(provider, reference, clock.now, statuses)
         self.ledger[key].append(taken)
         self._messages[taken.id] = self._messages[reference] = taken
-        # Each receipt has a delay of its own, so they overtake each other and the call's answer.
-        for status in news:
+        # Each receipt has a delay of its own, so they overtake each other and the call's outcome.
+        for status in statuses:
             if not clock.fault("lost_receipt", 0.25):
                 for _ in range(1 + clock.fault("repeated_receipt", 0.2)):
-                    bare = clock.fault("receipt_without_reference", 0.1)
+                    bare = clock.fault("receipt_without_reference", 0.05)
                     receipt = taken.receipt(status, with_reference=not bare)
-                    clock.within(0.005, 5000, self._on_receipt, state, provider, receipt)
+                    clock.within(0.005, 5000, self._call_back, tenant, provider, receipt)
         return taken
+
+    def _call_back(self, tenant, provider, receipt):
+        new_key = self._clock.fault("callback_needs_a_certificate", 0.1)
+        headers = {"certificate": receipt.provider_message_id} if new_key else {}
+        body = msgspec.json.encode(receipt).decode()
+        self._post_callback(Callback(tenant, provider, "", headers, body, self._clock.now))
+
+
+class Adapter(Provider):
+    """One worker's adapter for one simulated provider."""
+
+    def __init__(self, placeholder, providers, clock, judge, host):
+        super().__init__(placeholder.settings, placeholder.site)
+        self._providers, self._clock, self._judge, self._host = providers, clock, judge, host
+        self._certificates, self._in_flight = set(), 0
+
+    async def send(self, message):
+        clock, tenant, name = self._clock, self.site.tenant, self.site.name
+        self._in_flight += 1
+        try:
+            self._judge.calling(self._host, message, self._in_flight, self.settings.concurrency)
+            outcome = self._providers.send(tenant, name, message.idempotency_key, message.reference)
+            self._judge.answered(tenant, message, outcome)
+            if clock.fault("crash_during_call", 0.04):
+                await self._host.crash()
+            if clock.fault("freeze_during_call", 0.04):
+                self._host.freeze()
+            if clock.fault("adapter_hangs", 0.02):
+                self._judge.answered(tenant, message, _NO_ANSWER)
+                self._host.wake_after(15.1)
+                await asyncio.Future()
+            await (clock.sleep(1, 9) if outcome is _NO_ANSWER else clock.sleep(0.005, 1))
+            return outcome
+        finally:
+            self._in_flight -= 1
+
+    async def look_up(self, provider_message_id, reference):
+        await self._clock.sleep(0.01, 10)
+        return self._providers.look_up(self.site.name, provider_message_id, reference)
+
+    async def prepare(self, callback):
+        await self._clock.sleep(0.01, 1)
+        if self._clock.fault("certificate_unavailable", 0.3):
+            raise LookUpFailed("HTTP 503")
+        self._certificates.add(callback.headers["certificate"])
+
+    def verify(self, callback):
+        if not self._certificates.issuperset(callback.headers.values()):
+            raise NotYet
+
+    def parse(self, callback):
+        return [msgspec.json.decode(callback.body, type=Receipt)]

@@ -1,33 +1,48 @@
 """The judge's own record of who has said no, and to what."""
 
+from copy import deepcopy
 from datetime import time
 
-from schemas.commands import AddCancelRule, SetSwitch, Suppress
-from tests.simulation.company import CATEGORIES, QUIET
+from schemas import log
+from schemas.vocabulary import SuppressionReason
+from tests.simulation.company import CATEGORIES, QUIET, hash_of
 
 _QUIET_FROM, _QUIET_UNTIL = (time.fromisoformat(QUIET[edge]) for edge in ("start", "end"))
+CHANGES = (
+    log.SuppressionAdded | log.SuppressionLifted | log.Paused | log.Resumed | log.CancelRuleAdded
+)
 
 
 class Refusals:
+    """As they stood at one moment."""
+
     def __init__(self):
-        self._suppressed, self._paused, self._rules, self._erased_people = set(), set(), [], {}
-        self.erased = set()  # Ids, with their generations.
+        self._suppressed, self._paused, self._rules = set(), set(), []
 
-    def change(self, command):
-        if isinstance(command, AddCancelRule):
-            self._rules += [] if command.rule.erase else [command.rule]
-        elif isinstance(command, SetSwitch):
-            (self._paused.add if command.paused else self._paused.discard)(command.switch)
+    def after(self, event):
+        new = deepcopy(self)
+        if isinstance(event, log.CancelRuleAdded):
+            new._rules.append(event.rule)
+        elif isinstance(event, log.Paused | log.Resumed):
+            (new._paused.add if type(event) is log.Paused else new._paused.discard)(event.switch)
         else:
-            change = self._suppressed.add if type(command) is Suppress else self._suppressed.discard
-            change((command.tenant, command.address, command.category))
+            added = type(event) is log.SuppressionAdded
+            change = new._suppressed.add if added else new._suppressed.discard
+            change((event.recipient, event.category, event.reason))
+        return new
 
-    def erase_person(self, tenant, address, now):
-        self._erased_people[tenant, address] = now
+    def paused(self, tenant, provider):
+        return any(
+            switch.tenant in (None, tenant) and switch.provider in (None, provider)
+            for switch in self._paused
+        )
 
     def unsubscribed(self, run, step):
         category = run.asked.fields["category"]
         return CATEGORIES[category].get("optional") and self._said_no(run, step, category)
+
+    def stopped_at_a_provider(self, run, step):
+        return self._said_no(run, step, None)
 
     def unsubscribed_elsewhere(self, run):
         return any(self._said_no(run, 0, category) for category in CATEGORIES)
@@ -42,7 +57,8 @@ class Refusals:
                 for rule in self._rules
             ),
             "erased with its recipient": any(
-                (cutoff := self._erased_people.get((tenant, step["to"]))) and part.at <= cutoff
+                rule.recipient == hash_of(tenant, step["to"]) and part.at <= rule.cutoff
+                for rule in self._rules
                 for part in asked.items or [asked]
                 for step in part.steps
             ),
@@ -52,16 +68,35 @@ class Refusals:
 
     def gates(self, run, state, provider, now):
         category = run.asked.fields["category"]
+        address = hash_of(state.tenant, run.asked.steps[state.step]["to"])
         return self.withdrawals(run, state, now) | {
-            "suppressed": self._said_no(run, state.step, None),
+            "suppressed": self._said_no(run, state.step, None, SuppressionReason.MANUAL),
+            "its address is dead": (address, None, SuppressionReason.HARD_BOUNCE)
+            in self._suppressed,
+            "stopped at a provider": self.stopped_at_a_provider(run, state.step),
             "unsubscribed": self.unsubscribed(run, state.step),
-            "paused": any(
-                switch.tenant in (None, state.tenant) and switch.provider in (None, provider)
-                for switch in self._paused
-            ),
+            "paused": self.paused(state.tenant, provider),
             "in quiet hours": category == "news" and _QUIET_FROM <= now.time() < _QUIET_UNTIL,
         }
 
-    def _said_no(self, run, step, category):
+    def _said_no(self, run, step, category, reason=SuppressionReason.OPT_OUT):
         tenant, steps = run.asked.fields["tenant"], run.asked.steps[: step + 1]
-        return any((tenant, each["to"], category) in self._suppressed for each in steps)
+        return any(
+            (hash_of(tenant, each["to"]), category, reason) in self._suppressed for each in steps
+        )
+
+
+class RefusalHistory:
+    """Every state of the refusals, with when it committed."""
+
+    def __init__(self, start):
+        self._history = [(start, Refusals())]
+
+    def change(self, event, now):
+        self._history.append((now, self._history[-1][1].after(event)))
+
+    def at(self, moment):
+        return next((each for at, each in reversed(self._history) if at <= moment), Refusals())
+
+    def since(self, moment):
+        return [self.at(moment), *(each for at, each in self._history if at > moment)]

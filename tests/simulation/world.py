@@ -1,145 +1,131 @@
-"""One seed's day: producers and operators act, and the worker copes."""
+"""One seed's day: producers and operators act, machines fail, and the workers cope."""
 
 import itertools
 import json
 
-from delivery import lists
-from delivery.admission import admit
-from schemas.commands import Member, Reject
-from schemas.config import RequestTopic
-from schemas.errors import BadInput
+import msgspec
+from structlog.testing import capture_logs
+
+from delivery.partitioning import home_of
+from schemas.commands import Member, SealList, StoreChunk, encode_command
 from schemas.vocabulary import Origin
 from tests.delivery.story import SECOND
-from tests.simulation.clock import Clock
-from tests.simulation.company import CATEGORIES, KINDS, ROUTES, edition, words_of
+from tests.simulation.clock import SimulatedClock
+from tests.simulation.cluster import Cluster
+from tests.simulation.company import PARTITIONS, ROUTES, WORDINGS, Edition, setup_of
 from tests.simulation.judge import Judge
 from tests.simulation.observations import Asked
 from tests.simulation.operators import Operators
-from tests.simulation.worker import Worker
+from tests.simulation.producers import Producers
+from tests.simulation.providers import Providers
 
-OCCASIONS = 14
-_MOST_STEPS = 50_000
-_PEOPLE = ["ada@example.com", "bob@example.com", *(f"+1415555012{n}" for n in range(4))]
-_TOPIC = RequestTopic()
+OCCASIONS = 10
+_BUSY_SECONDS = 2400
 
 
 class World:
-    def __init__(self, seed):
-        self.clock = Clock(seed)
-        self.judge = Judge(self.clock)
-        self._worker = Worker(self.clock, self.judge)
-        self._operators = Operators(self.clock, self.judge, self._worker)
-        self._worker.on_answer = self._operators.answered
-        self._offsets = itertools.count()
-        self._tenants = self.clock.random.sample(list(ROUTES), 3)
+    """A cluster, its providers and the judge, with the ways in that users have."""
+
+    def __init__(self, clock, tenants):
+        self.clock, self.tenants = clock, tenants
+        setup = setup_of(tenants, Edition())
+        self._topics, self._lists = setup.topics, itertools.count()
+        self.judge = Judge(clock, setup.topics, lambda name: self.cluster.hosts[name])
+        self.providers = Providers(clock, self.judge, self._post_callback)
+        self.cluster = Cluster(clock, setup, self.providers, self.judge)
+        self.operators = Operators(clock, self.judge, self.command)
+        self.judge.readers.append(self.operators.read)
+        self.cluster.broker.listeners.append(self.judge.written)
+
+    def request(self, fields):
+        topic, partition = self._topics.requests, self.clock.random.randrange(PARTITIONS)
+        broker = self.cluster.broker
+        origin = Origin(topic, partition, len(broker.records[topic, partition]))
+        self.judge.requested(origin, Asked(fields, self.clock.now))
+        broker.append(partition, {topic: [(None, json.dumps(fields).encode())]})
+
+    def submit_list(self, key, message, members):
+        tenant, list_id = message["tenant"], f"list-{next(self._lists)}"
+        seal = self.operators.fields()
+        lines = [Member(line, own) for line, own in enumerate(members, 1)]
+        for member in lines:
+            origin = Origin(f"list:{list_id}", 0, member.line)
+            self.judge.requested(origin, Asked(message | member.fields, seal["at"]))
+        chunks = [lines[start : start + 2] for start in range(0, len(lines), 2)]
+        for index, chunk in enumerate(chunks):
+            self.command(StoreChunk(tenant, key, list_id, index, chunk))
+        self.command(
+            SealList(
+                **seal, tenant=tenant, key=key, list_id=list_id, chunks=len(chunks),
+                members=len(lines), content_hash=key, message=message,
+            )
+        )  # fmt: skip
+
+    def command(self, command):
+        write = (
+            home_of(command, PARTITIONS),
+            {self._topics.control: [(None, encode_command(command))]},
+        )
+        self.cluster.broker.append(*write)
+        if self.clock.fault("operator_command_repeated", 0.1):
+            self.clock.within(0.001, 600, self.cluster.broker.append, *write)
+
+    def reload(self, edition):
+        self.cluster.reload(setup_of(self.tenants, edition))
 
     def run(self):
-        clock = self.clock
-        for number in range(OCCASIONS):
-            clock.at(clock.now + clock.random.randrange(2400) * SECOND, self._begin, number)
-        at_rest = clock.run(_MOST_STEPS)
-        self.judge.conclude(at_rest, self._worker.rows, self._worker.providers.ledger)
+        """Until all is at rest, and then the judge has the last word."""
+        with capture_logs() as lines:
+            try:
+                at_rest = self.clock.run()
+                self.judge.conclude(at_rest, self.cluster, self.providers.ledger, lines)
+            finally:
+                self.cluster.close()
+                self.clock.close()
         return self
 
-    def _begin(self, number):
-        clock, choose = self.clock, self.clock.random.choice
-        fields = {
-            "tenant": choose(self._tenants),
-            "idempotency_key": f"key-{number}",
-            **self._address(),
-            "category": choose(list(CATEGORIES)),
-        }
-        if clock.fault("list", 0.05):
-            self._list(fields)
-        elif clock.fault("digest", 0.12):
-            self._digest(fields)
-        elif clock.fault("cascade", 0.35):
-            steps = [self._step(fields["tenant"], n) for n in range(choose([1, 2]))]
-            self._single(fields | {"fallback": steps})
-        else:
-            self._single(fields)
-
-    def _address(self):
-        to = self.clock.random.choice(_PEOPLE)
-        return {"channel": "email" if "@" in to else "sms", "to": to}
-
-    def _step(self, tenant, number):
-        clock, step = self.clock, self._address()
-        if all(KINDS[name].receipts for name in ROUTES[tenant]) and clock.fault("after", 0.6):
-            step["after"] = f"{clock.random.choice([5, 60, 600])}s"
-        if clock.fault("step_with_its_own_words", 0.3):
-            step["body"] = f"Secret step {number}"
-        return step
-
-    def _digest(self, fields):
-        clock, choose = self.clock, self.clock.random.choice
-        terms = {"key": "news", "window": choose(["2s", "1m", "10m"]), "max": choose([2, 3, 9])}
-        if clock.fault("digest_template", 0.4):
-            terms["template"] = "broken" if clock.fault("unwritable_digest", 0.2) else "many"
-        for number in range(choose([2, 3, 5])):
-            item = {"idempotency_key": f"{fields['idempotency_key']}-{number}", "digest": terms}
-            clock.within(0.001, 200, self._single, fields | item)
-
-    def _single(self, fields):
-        clock, key = self.clock, fields["idempotency_key"]
-        if clock.fault("template", 0.3):
-            data = {} if clock.fault("missing_variable", 0.05) else {"name": key}
-            locale = clock.random.choice(["en", "fr-CI"])
-            fields = fields | {"template": "hello", "data": data, "locale": locale}
-        else:
-            fields = fields | {"body": f"Secret {key}"}
-        if clock.fault("bad_request", 0.02):
-            fields["to"] = "nobody"
-        if clock.fault("scheduled", 0.15):
-            fields["send_at"] = (clock.now + clock.span(1, 900)).isoformat()
-        elif clock.fault("short_lived", 0.15):
-            fields["expires_at"] = (clock.now + clock.span(1, 900)).isoformat()
-        self._request(fields)
-        if clock.fault("duplicate", 0.2):
-            clock.within(0.001, 50_000, self._request, fields)
-        if clock.fault("other_content", 0.1):
-            clock.within(10, 50_000, self._request, fields | {"subject": "Secret too"})
-        self._operators.interfere(fields)
-
-    def _request(self, fields):
-        now, origin = self.clock.now, Origin("requests", 0, next(self._offsets))
-        self._tell_judge(origin, fields)
-        command = admit(json.dumps(fields).encode(), origin, now, _TOPIC, edition(now), now)
-        if isinstance(command, Reject):
-            self.judge.rejected(origin)
-            return
-        for _ in range(1 + self.clock.fault("read_again", 0.1)):
-            self._worker.accept(command)
-
-    def _list(self, fields):
-        clock, key = self.clock, fields["idempotency_key"]
-        message = {name: fields[name] for name in ("tenant", "channel", "category")}
-        message["template"] = "hello"
-        people = [to for to in _PEOPLE if ("@" in to) == (fields["channel"] == "email")]
-        expansion = lists.Expansion(key, key, message, clock.now)
-        # After a crash, the chunk is expanded again.
-        passes = 1 + clock.fault("chunk_expanded_again", 0.4)
-        for line in range(1, 5):
-            to = "nobody" if clock.fault("bad_member", 0.1) else clock.random.choice(people)
-            own, origin = {"to": to, "data": {"name": line}}, Origin(f"list:{key}", 0, line)
-            self._tell_judge(origin, message | own)
-            try:
-                for _ in range(passes):
-                    command = expansion.member(Member(line, own), edition(clock.now))
-                    self._worker.partition.send(command)
-            except BadInput:
-                self.judge.rejected(origin)
-        self._operators.interfere(fields)
-
-    def _tell_judge(self, origin, fields):
-        now = self.clock.now
-        words = [words_of(fields | step, now) for step in ({}, *fields.get("fallback", ()))]
-        self.judge.requested(origin, Asked(fields, now, words))
+    def _post_callback(self, callback):
+        pairs = [(None, msgspec.json.encode(callback))]
+        self.cluster.broker.append(
+            self.clock.random.randrange(PARTITIONS), {self._topics.webhooks: pairs}
+        )
 
 
-def simulate(seed):
+def _something_goes_wrong(world):
+    """Crashes and freezes also strike inside commits and calls: see kafka.py and providers.py."""
+    clock, cluster, choose = world.clock, world.cluster, world.clock.random.choice
+    if clock.fault("reload", 0.3):
+        world.reload(Edition(choose(WORDINGS), choose([1, 2, 2]), choose([False, True])))
+    if clock.fault("kill", 0.04) and cluster.living:
+        choose(cluster.living).kill()
+    if clock.fault("graceful_restart", 0.08) and cluster.living:
+        choose(cluster.living).stop()
+    if clock.fault("worker_added", 0.03):
+        cluster.start_worker()
+    if clock.fault("kafka_outage", 0.04):
+        cluster.stop_kafka(clock.span(1, 600))
+    if clock.fault("redis_outage", 0.05):
+        cluster.stop_redis(clock.span(1, 300))
+    if clock.fault("redis_flushed", 0.05):
+        cluster.flush_redis()
+        world.judge.limits.buckets_lost()
+
+
+def simulate(seed, **chances):
+    """`chances` sets the chance of each fault that it names."""
+    clock = SimulatedClock(seed, {name: p for name, p in chances.items() if name not in ROUTES})
+    chosen = [name for name in chances if name in ROUTES]
+    world = World(clock, chosen or clock.random.sample(list(ROUTES), 3))
+    for _ in range(clock.random.choice([1, 2, 2, 3])):
+        world.cluster.start_worker()
+    producers = Producers(world)
+    for number in range(OCCASIONS):
+        begins = clock.random.randrange(_BUSY_SECONDS) * SECOND
+        clock.after(begins, producers.begin, number)
+        clock.after(begins + clock.span(0.01, 30), _something_goes_wrong, world)
     try:
-        return World(seed).run()
+        return world.run()
     except Exception as error:
-        error.add_note(f"Seed {seed}. Reproduce it with: python -m tests.simulation {seed}")
+        options = "".join(f" {name}={chance}" for name, chance in chances.items())
+        error.add_note(f"Reproduce it with: python -m tests.simulation {seed}{options}")
         raise

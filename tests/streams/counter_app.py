@@ -23,8 +23,10 @@ from configuration.file import load_config
 from notify.monitoring.logs import configure_logging
 from notify.runtime.roles import until_stopped
 from schemas.vocabulary import Record
+from streams.back_pressure import BackPressure
 from streams.client import transactions
-from streams.processor import Processor
+from streams.clock import SYSTEM_CLOCK
+from streams.faust_processor import FaustProcessor
 from streams.store.local_state import LocalState
 from streams.table import Table, stamp_reached
 from streams.topics import Topics
@@ -39,8 +41,6 @@ ALARMS = Table("alarms", Alarm, lambda alarm: [("due", alarm.due)])
 
 
 class Counter:
-    congested = False
-
     def __init__(self, topics, processor):
         self.topics, self.processor = topics, processor
 
@@ -120,10 +120,13 @@ async def main(config, state_dir):
         number = signal.Signals[os.environ["HALT_SIGNAL"]]
         halt_inside_a_transaction(topics.log, int(os.environ["HALT_AT"]), number)
     state = LocalState(state_dir)
-    tables = {topics.changelog("notifications"): COUNTS, topics.changelog("notes"): ALARMS}
-    processor = Processor(config.kafka, topics.group, state, tables)
+    counts, alarms = topics.changelog("notifications"), topics.changelog("notes")
+    tables = {counts: COUNTS, alarms: ALARMS}
+    processor = FaustProcessor(config.kafka, topics.group, state, tables, counts)
     counter = Counter(topics, processor)
-    processor.agent(topics.requests, counter.count)
+    processor.agent(
+        topics.requests, counter.count, BackPressure(SYSTEM_CLOCK, processor.partitions)
+    )
     processor.timer(0.05, counter.ring)
     if "STUBBORN" in os.environ:
         processor.spawn(miss_cancellations())

@@ -7,7 +7,8 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 from msgspec.structs import replace
 
-from agents.core.parking import parked_key
+from agents.core.parking import parked_name
+from agents.stores import PARKED_RECORDS
 from agents.tables import NOTIFICATIONS
 from configuration.file import load_config
 from delivery.identity import home_partition, notification_id, outbox_id
@@ -140,7 +141,7 @@ async def test_each_planted_discrepancy_is_named_and_nothing_else(deployment, mo
     topic = skipped.topic
     async with AIOKafkaProducer(bootstrap_servers=config.kafka.bootstrap) as producer:
         for record, row in ((parked, b"{}"), (skipped, b"{}"), (skipped, None)):
-            key = parked_key(record).encode()
+            key = PARKED_RECORDS.key(parked_name(record)).encode()
             await producer.send_and_wait(deployment.topic("notify.tables.notes"), row, key, 0)
     positions = json.loads(table.get((0, POSITIONS_KEY), "{}")) | {topic: forwarded.offset + 1}
     await deployment.produce(positions, topic=TABLE, partition=0, key=POSITIONS_KEY)

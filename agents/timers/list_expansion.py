@@ -1,0 +1,119 @@
+"""Turning the members of each sealed list into notifications, a chunk at a time."""
+
+import asyncio
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from agents.core.context import NewContext
+from agents.core.outputs import Outputs
+from agents.core.router import Router
+from agents.handlers.lists import chunk_name
+from agents.stores import LIST_CHUNKS, SEALED_LISTS
+from agents.tables import TO_EXPAND
+from delivery.lists import Expansion
+from schemas.errors import BadInput, describe_bug
+from schemas.log import ListMemberRefused
+from schemas.vocabulary import Error
+from streams.back_pressure import BATCH_SIZE, BackPressure
+from streams.partition import CommitFuture, Partition, all_committed
+from streams.processor import Spawn
+
+_LISTS_PER_TICK = 100
+
+
+class ListExpansion:
+    """Runs one job for each sealed list that still has chunks.
+
+    A chunk is deleted only when all its members have committed, and accepting a member twice is
+    harmless. So a crash repeats nobody and skips nobody.
+    """
+
+    def __init__(
+        self,
+        partitions: Mapping[int, Partition],
+        router: Router,
+        outputs: Outputs,
+        back_pressure: BackPressure,
+        new_context: NewContext,
+        spawn: Spawn,
+    ) -> None:
+        self._partitions, self._router, self._outputs = partitions, router, outputs
+        self._back_pressure, self._new_context, self._spawn = back_pressure, new_context, spawn
+        self._expanding: set[tuple[Partition, str]] = set()
+
+    async def tick(self) -> None:
+        for partition in self._partitions.values():
+            for name in SEALED_LISTS.take(partition, TO_EXPAND, _LISTS_PER_TICK):
+                if (partition, name) not in self._expanding:
+                    self._expanding.add((partition, name))
+                    self._spawn(self._expand(partition, name))
+
+    async def _expand(self, partition: Partition, name: str) -> None:
+        sealed = SEALED_LISTS.get(partition, name)
+        if sealed and not sealed.until:
+            seal = sealed.seal
+            expansion = Expansion(seal.list_id, seal.key, seal.message, seal.at)
+            finishing: asyncio.Task[None] | None = None  # The last chunk commits during the next.
+            for index in range(sealed.next_chunk, seal.chunks):
+                chunk = chunk_name(seal.list_id, index)
+                routed, refused = await self._expand_chunk(partition, expansion, chunk)
+                if finishing:
+                    await finishing
+                if not partition.ready:
+                    break
+                finishing = self._spawn(self._finish_chunk(partition, name, index, routed, refused))
+            if finishing:
+                await finishing
+        self._expanding.discard((partition, name))
+
+    async def _expand_chunk(
+        self, partition: Partition, expansion: Expansion, name: str
+    ) -> tuple[set[CommitFuture], dict[int, Error]]:
+        """The futures of the members that it routed, and the errors of the rest, by line."""
+        chunk = LIST_CHUNKS.get(partition, name)
+        members = chunk.members if chunk else []
+        routed, refused = set(), {}
+        for start in range(0, len(members), BATCH_SIZE):
+            await asyncio.sleep(0)
+            await self._back_pressure.wait()
+            if not partition.ready:
+                break
+            context = self._new_context()
+            for member in members[start : start + BATCH_SIZE]:
+                try:
+                    command = expansion.member(member, context.policy)
+                except BadInput as bad:
+                    refused[member.line] = Error(bad.code, bad.message)
+                except Exception as error:
+                    refused[member.line] = Error("internal_error", describe_bug(error))
+                else:
+                    routed.add(self._router.route(command, context))
+        return routed, refused
+
+    async def _finish_chunk(
+        self,
+        partition: Partition,
+        name: str,
+        index: int,
+        routed: set[CommitFuture],
+        refused: dict[int, Error],
+    ) -> None:
+        committed = await all_committed(routed)
+        sealed = SEALED_LISTS.get(partition, name) if committed and partition.ready else None
+        if sealed is None or sealed.next_chunk != index:
+            return
+        seal, context = sealed.seal, self._new_context()
+        for line, error in refused.items():
+            event = ListMemberRefused(
+                tenant=seal.tenant, at=context.now, list_id=seal.list_id, line=line, error=error
+            )
+            self._outputs.log(partition, event)
+        LIST_CHUNKS.delete(partition, chunk_name(seal.list_id, index))
+        sealed = replace(sealed, next_chunk=index + 1)
+        if sealed.next_chunk == seal.chunks:
+            # Sending can outlast the window in which the first members' own keys stop a repeat.
+            retention = context.policy.config.retention
+            until = context.now + max(retention.history, retention.idempotency)
+            sealed = replace(sealed, until=until, seal=replace(seal, message={}))
+        SEALED_LISTS.put(partition, name, sealed)

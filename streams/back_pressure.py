@@ -1,0 +1,31 @@
+"""Slowing down whatever makes new work, while earlier work is still on its way."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from streams.clock import Clock
+from streams.partition import Partition
+
+# Work is staged this many records at a time, so that a flood on one topic delays no other.
+BATCH_SIZE = 48
+_LONGEST_YIELD = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class BackPressure:
+    """What a source of records, such as an agent or a list, waits for between its batches."""
+
+    clock: Clock
+    partitions: Mapping[int, Partition]
+    publisher_full: Callable[[], bool] = lambda: False
+    should_yield: Callable[[], bool] = lambda: False
+
+    async def wait(self, *, may_yield: bool = True) -> None:
+        """For as long as a buffer is full, and then briefly while other work should go first."""
+        while self.publisher_full() or any(each.full for each in self.partitions.values()):
+            await asyncio.sleep(0.002)
+        if may_yield and self.should_yield():
+            until = self.clock.monotonic() + _LONGEST_YIELD
+            while self.should_yield() and self.clock.monotonic() < until:
+                await asyncio.sleep(0.001)
