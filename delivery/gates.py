@@ -127,9 +127,11 @@ def covers(switch: Switch, tenant: str, channel: Channel, providers: Iterable[st
 
 def matches(rule: CancelRule, state: Notification) -> bool:
     request = state.request
+    # A redrive overrules an earlier cancel, but never an erasure.
+    began_at = state.redriven_at if state.redriven_at and not rule.erase else request.requested_at
     return (
         rule.tenant == state.tenant
-        and (state.redriven_at or request.requested_at) <= rule.cutoff
+        and began_at <= rule.cutoff
         and rule.channel in (None, request.channel)
         and rule.category in (None, request.category)
         and rule.priority in (None, request.priority)

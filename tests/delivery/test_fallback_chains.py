@@ -3,7 +3,7 @@ import pytest
 from delivery import decide
 from delivery.redrive import redrive
 from schemas.commands import Redrive
-from schemas.consent import Switch
+from schemas.consent import CancelRule, Switch
 from schemas.outcomes import Failed, Fault, Sent, Unknown
 from schemas.vocabulary import Channel, Wait
 from tests.delivery.story import DAY, MINUTE, NOON, PLAIN, RECEIPTS, Story, admitted, policy_with
@@ -216,6 +216,17 @@ def test_a_redrive_refuses_what_is_open_gone_expired_or_may_have_arrived():
     assert refusals == ["not_failed", "content_gone", "expired", "may_have_arrived"]
     assert redriven(unknown, may_have_arrived=True, start_at=NOON + DAY) is None
     assert unknown.state.waiting_for == "redrive_pace"
+
+
+@pytest.mark.parametrize(("erase", "sent"), [(False, True), (True, False)])
+def test_a_redrive_overrules_an_earlier_cancel_but_not_an_erasure_still_under_way(erase, sent):
+    story = Story()
+    story.attempt(REFUSED)
+    story.consent.rules.append(CancelRule("r", "acme", NOON, NOON + DAY, erase=erase))
+    story.now += MINUTE
+
+    assert redriven(story) is None
+    assert bool(story.start()) is sent
 
 
 def test_erasing_a_call_under_way_stops_its_retry():
