@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 DEFAULT_CONFIG, DEFAULT_DIRECTORY = Path(".notify.yaml"), Path(".notify")
+# Spelt out, since importing the enums would add a quarter to the time of `--help`.
 CHANNELS = click.Choice(["email", "sms", "whatsapp", "push", "chat", "webhook"])
 PRIORITIES = click.Choice(["critical", "normal", "bulk"])
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")

@@ -80,7 +80,7 @@ class RedrivePlan:
         }
 
 
-class RedriveResult(Record):
+class RedriveTotals(Record):
     command_id: str
     redriven: int
     refused: dict[str, int]  # By the count, and then by the workers.
@@ -116,7 +116,7 @@ async def redrive(
     *,
     rate: float = DEFAULT_RATE,
     progress: Callable[[int, int], None] = lambda done, total: None,
-) -> RedriveResult:
+) -> RedriveTotals:
     """It returns once each new run has committed. The workers' timers then keep the pace."""
     envelope, gap = operator_fields(actor), timedelta(seconds=1 / rate)
     # A tenant that has moved between databases is in both, and a repeat would get no answer.
@@ -140,7 +140,7 @@ async def redrive(
             else:
                 redriven += 1
         progress(first + len(commands), len(runs))
-    return RedriveResult(
+    return RedriveTotals(
         envelope["command_id"], redriven, dict(refused), start_at if redriven else None
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from notify.repair.explain import Explained, Story
-from notify.repair.redrive import REFUSALS, RedrivePlan, RedriveResult
+from notify.repair.redrive import REFUSALS, RedrivePlan, RedriveTotals
 from notify.repair.rehearse import SKIPS, Rehearsal
 from notify.repair.wording import when
 from projections.rebuild import Rebuilt
@@ -52,7 +52,7 @@ def redrive_plan(plan: RedrivePlan) -> Iterator[str]:
     yield from _refusals(plan.refused)
 
 
-def redriven(result: RedriveResult) -> Iterator[str]:
+def redriven(result: RedriveTotals) -> Iterator[str]:
     pace = f" The last starts at {when(result.last_start_at)}." if result.last_start_at else ""
     yield f"Redrove {result.redriven:,} (command {result.command_id}).{pace}"
     yield from _refusals(result.refused)

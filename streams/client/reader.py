@@ -89,11 +89,11 @@ class Reader:
         return await self._fetch(timeout)
 
     async def until(
-        self, ends: Offsets, patience: float = _STALLED_AFTER
+        self, ends: Offsets, timeout: float = _STALLED_AFTER
     ) -> AsyncIterator[list[KafkaRecord]]:
         """All records before `ends`. It goes by position, since commit markers leave gaps.
 
-        Raises TimeoutError if nothing moves for `patience` seconds: to a consumer, an absent
+        Raises TimeoutError if nothing moves for `timeout` seconds: to a consumer, an absent
         broker looks like a quiet one.
         """
         self._consumer.resume(*self._consumer.paused())
@@ -102,8 +102,8 @@ class Reader:
             positions = await self.positions()
             if positions != reached:
                 reached, moved_at = positions, time.monotonic()
-            elif time.monotonic() - moved_at > patience:
-                raise TimeoutError(f"reading made no progress for {patience:g} s")
+            elif time.monotonic() - moved_at > timeout:
+                raise TimeoutError(f"reading made no progress for {timeout:g} s")
             done = [place for place, at in positions.items() if at >= ends.get(place, 0)]
             if len(done) == len(positions):
                 return

@@ -295,7 +295,7 @@ class Judge:
         alone = "digest" in run.asked.fields and state.run == 1
         self.require(not alone, TWICE, "a digest's item was sent by itself", state)
         arrived = any(
-            ReceiptStatus.DELIVERED in news and not news & LOSSES for news in run.receipts.values()
+            ReceiptStatus.DELIVERED in seen and not seen & LOSSES for seen in run.receipts.values()
         )
         self.require(not arrived, TWICE, "an attempt after a delivery", state)
         self._require_open(

@@ -43,7 +43,7 @@ async def test_a_reader_gives_up_on_an_absent_broker_and_a_replica_outlasts_it(
         ends = await reader.ends()
         broker.kill()
         with pytest.raises(TimeoutError):
-            await anext(reader.until(ends, patience=6))  # Longer than the replica waits.
+            await anext(reader.until(ends, timeout=6))  # Longer than the replica waits.
 
     assert time.monotonic() - replica.complete_as_of > 5
     await asyncio.to_thread(broker.start)

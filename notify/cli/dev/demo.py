@@ -29,7 +29,7 @@ TENANT = "acme"
 _TIMEOUT = 60
 
 
-class Scenario(NamedTuple):
+class DemoMessage(NamedTuple):
     title: str
     key: str
     channel: str
@@ -37,17 +37,17 @@ class Scenario(NamedTuple):
     expected: str
 
 
-SCENARIOS = [
-    Scenario("An email, over SMTP", "welcome-1", "email", "ada@example.com", "delivered"),
-    Scenario("A duplicate: sent twice", "order-1042", "email", "noor@example.com", "delivered"),
-    Scenario("A text, with a receipt", "code-7", "sms", "(415) 555-0123", "delivered"),
-    Scenario("A retry that succeeds", "alert-3", "sms", "+12025550183", "delivered"),
-    Scenario("A lost callback, healed", "alert-4", "sms", "+12025550188", "delivered"),
-    Scenario("A dead letter", "alert-5", "sms", "+12025550182", "dead"),
-    Scenario("A suppressed address", "offer-9", "email", "Gone@Example.com", "suppressed"),
-    Scenario("A rejection", "typo-1", "email", "not-an-address", "rejected"),
+DEMO_MESSAGES = [
+    DemoMessage("An email, over SMTP", "welcome-1", "email", "ada@example.com", "delivered"),
+    DemoMessage("A duplicate: sent twice", "order-1042", "email", "noor@example.com", "delivered"),
+    DemoMessage("A text, with a receipt", "code-7", "sms", "(415) 555-0123", "delivered"),
+    DemoMessage("A retry that succeeds", "alert-3", "sms", "+12025550183", "delivered"),
+    DemoMessage("A lost callback, healed", "alert-4", "sms", "+12025550188", "delivered"),
+    DemoMessage("A dead letter", "alert-5", "sms", "+12025550182", "dead"),
+    DemoMessage("A suppressed address", "offer-9", "email", "Gone@Example.com", "suppressed"),
+    DemoMessage("A rejection", "typo-1", "email", "not-an-address", "rejected"),
 ]
-_REPEATED = SCENARIOS[1]
+_REPEATED = DEMO_MESSAGES[1]
 
 
 async def run_demo(directory: Path, endpoints: Endpoints) -> None:
@@ -63,7 +63,8 @@ async def run_demo(directory: Path, endpoints: Endpoints) -> None:
                     await _publish(setup)
                     answers = await _answers(setup)
                     rows = [
-                        await _row(setup, scenario, answers[scenario.key]) for scenario in SCENARIOS
+                        await _row(setup, message, answers[message.key])
+                        for message in DEMO_MESSAGES
                     ]
             except TimeoutError:
                 log = (directory / "service.log").read_text()[-2000:]
@@ -72,9 +73,9 @@ async def run_demo(directory: Path, endpoints: Endpoints) -> None:
     print_table(["REQUEST", "KEY", "ANSWER ON KAFKA", "ROW IN POSTGRES", "WHY"], rows)
     click.echo("\nThe SMTP server received:\n" + "\n".join(f"  {mail}" for mail in sorted(inbox)))
     wrong = [
-        scenario.key
-        for scenario in SCENARIOS
-        if answers[scenario.key]["status"] != scenario.expected
+        message.key
+        for message in DEMO_MESSAGES
+        if answers[message.key]["status"] != message.expected
     ]
     if wrong or len(inbox) != 2:
         raise NotifyError(f"The demo went wrong: {wrong or inbox}.", "Please report this.")
@@ -102,16 +103,18 @@ async def _publish(setup: Setup) -> None:
         gone = operations.recipient(TENANT, None, "gone@example.com")
         await operations.suppress([SuppressionRequest(gone, SuppressionReason.OPT_OUT, None)])
         await asyncio.sleep(2)  # A suppression binds every worker within this long.
-        click.echo(f"Publishing {len(SCENARIOS) + 1} requests to {setup.topics.requests}", err=True)
-        for index, scenario in enumerate([*SCENARIOS, _REPEATED]):
+        click.echo(
+            f"Publishing {len(DEMO_MESSAGES) + 1} requests to {setup.topics.requests}", err=True
+        )
+        for index, message in enumerate([*DEMO_MESSAGES, _REPEATED]):
             request = {
                 "tenant": TENANT,
-                "idempotency_key": scenario.key,
-                "channel": scenario.channel,
+                "idempotency_key": message.key,
+                "channel": message.channel,
             }
             request |= {
-                "to": scenario.to,
-                "subject": f"About {scenario.key}",
+                "to": message.to,
+                "subject": f"About {message.key}",
                 "body": "Hello from Notify",
             }
             partition = index % setup.config.kafka.partitions
@@ -125,24 +128,24 @@ async def _answers(setup: Setup) -> dict[str, dict[str, Any]]:
     async with aclosing(follow(setup.config, topics, from_beginning=True)) as stream:
         async for answer in stream:
             answers[answer["idempotency_key"]] = answer
-            if len(answers) == len(SCENARIOS):
+            if len(answers) == len(DEMO_MESSAGES):
                 break
     return answers
 
 
-async def _row(setup: Setup, scenario: Scenario, answer: dict[str, Any]) -> list[str]:
+async def _row(setup: Setup, message: DemoMessage, answer: dict[str, Any]) -> list[str]:
     databases = Databases(setup.config)
     why = f"evidence: {answer['evidence']}" if answer["evidence"] else answer["error"]["code"]
     while True:
-        row = await find_delivery(databases, notification_id(TENANT, scenario.key))
-        if row and row["finished_at"] and (row["duplicates"] or scenario is not _REPEATED):
+        row = await find_delivery(databases, notification_id(TENANT, message.key))
+        if row and row["finished_at"] and (row["duplicates"] or message is not _REPEATED):
             stored = f"{row['status']}, attempts: {row['attempts']}"
             stored += f", duplicates ignored: {row['duplicates']}" if row["duplicates"] else ""
-            return [scenario.title, scenario.key, answer["status"], stored, why]
-        for rejection in await rejections_by_key(databases.of(TENANT), TENANT, scenario.key):
+            return [message.title, message.key, answer["status"], stored, why]
+        for rejection in await rejections_by_key(databases.of(TENANT), TENANT, message.key):
             return [
-                scenario.title,
-                scenario.key,
+                message.title,
+                message.key,
                 answer["status"],
                 f"rejected, field: {rejection['field']}",
                 why,

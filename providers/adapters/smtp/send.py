@@ -32,6 +32,8 @@ _NO_SMTPUTF8 = Failed(
 
 
 class SmtpSettings(ProviderSettings):
+    """How to reach an SMTP server."""
+
     concurrency: Concurrency = 16  # Also the size of the pool.
     host: str = Field(pattern=_HOST_NAME)
     port: int | None = Field(default=None, ge=1, le=65535)
