@@ -29,6 +29,7 @@ quick: compiled
 # SEEDS="1 2 3" repeats runs, and SCENARIOS=crashes narrows them. By default: one random seed.
 chaos: compiled
 	SEEDS="$(SEEDS)" SCENARIOS="$(SCENARIOS)" $(BIN)/pytest --quiet --exitfirst tests/chaos/suite.py
+	$(BIN)/python -m tests.simulation 0 200
 
 # TRIALS="latency idle" runs others, and TRIALS=all every one: see `python -m bench --help`.
 bench: compiled bench/.venv/installed

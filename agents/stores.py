@@ -58,4 +58,4 @@ PARKED_RECORDS = Store(auxiliary.ParkedRecord, "parked/")
 OPEN_DIGESTS = Store(auxiliary.OpenDigest, "digest/")
 CLOSED_DIGESTS = Store(auxiliary.ClosedDigest, "")  # Named by its idempotency key, `digest:…`.
 LIST_CHUNKS = Store(auxiliary.ListChunk, "chunk/")
-SEALED_LISTS = Store(auxiliary.SealedList, "list/")
+SEALED_LISTS = Store(auxiliary.StoredList, "list/")

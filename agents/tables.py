@@ -45,7 +45,7 @@ def _auxiliary_queues(row: AuxiliaryRow) -> list[tuple[str, datetime]]:
             return [(DIGEST_WINDOWS, row.closes_at)]
         case auxiliary.ClosedDigest():
             return []
-        case auxiliary.SealedList():
+        case auxiliary.StoredList():
             return [(EXPIRY, row.until) if row.until else (TO_EXPAND, row.seal.at)]
         case _:
             return [(EXPIRY, row.until)]

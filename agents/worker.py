@@ -30,9 +30,9 @@ from agents.telemetry.receipt_silence import ReceiptSilence
 from agents.timers import reconciliation
 from agents.timers.digest_windows import DigestWindows
 from agents.timers.due import DueNotifications
-from agents.timers.expiry import Expiry
 from agents.timers.list_expansion import ListExpansion
 from agents.timers.parked_records import ParkedRecords
+from agents.timers.pruning import RowPruning
 from agents.timers.relay import Relay
 from agents.timers.unmatched_receipts import MatchProviderIds, UnmatchedReceipts
 from configuration.setup import Setup
@@ -124,7 +124,7 @@ class Worker:
         processor.timer(
             0.1,
             DueNotifications(partitions, lifecycle, clock, context).tick,
-            Expiry(partitions, clock).tick,
+            RowPruning(partitions, clock).tick,
             Relay(partitions, router, context).tick,
             DigestWindows(partitions, context).tick,
             ListExpansion(partitions, router, outputs, ordinary, context, spawn).tick,
@@ -134,7 +134,7 @@ class Worker:
             reconciliation.TICK,
             reconciliation.Reconciliation(partitions, live, lifecycle, router, context, spawn).tick,
             UnmatchedReceipts(partitions, router, outputs, match_provider_ids, context).tick,
-            ParkedRecords(callbacks, spawn).tick,
+            ParkedRecords(callbacks).tick,
             sender.end_overdue_calls,
         )
         processor.timer(1, spool.tick)
@@ -160,7 +160,9 @@ class Worker:
                 while self._router.unacknowledged:
                     await asyncio.sleep(0.01)
         if self._router.unacknowledged:
-            log.error("worker.outcomes_unreported", cause="Kafka is away; they wait in state_dir")
+            log.error(
+                "worker.outcomes_unreported", cause="Kafka is unreachable; saved in state_dir"
+            )
 
     def reload(self, setup: Setup) -> None:
         old, self._setup.current = self._setup.current, setup

@@ -48,7 +48,7 @@ async def send_originals(service):
     delivered, sent = workload.keys(1600), workload.keys(100, "text")
     tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
     await service.suppress(100)
-    await service.bind()
+    await service.let_consent_spread()
     await service.submit(
         workload.emails(delivered)
         + workload.texts(sent)

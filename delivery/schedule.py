@@ -15,7 +15,7 @@ GIVE_UPS = "timer/give_up"
 DOUBTS = "timer/doubt"
 CLEAN_UPS = "timer/clean_up"
 TIMERS = (WAITS, DEADLINES, GIVE_UPS, DOUBTS, CLEAN_UPS)
-DIGESTS = "digest"  # Nothing takes from it: the digest comes to the item.
+DIGESTS = "digest"  # Items that await a digest. Only sweeps read it.
 
 
 class SendQueueId(Record):

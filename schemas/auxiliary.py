@@ -89,7 +89,7 @@ class ListChunk(Record, tag="chunk"):
     members: list[Member]
 
 
-class SealedList(Record, tag="sealed_list"):
+class StoredList(Record, tag="sealed_list"):
     seal: SealList
     next_chunk: int = 0
     until: datetime | None = None  # Set once every chunk is expanded.
@@ -107,5 +107,5 @@ AuxiliaryRow = (
     | OpenDigest
     | ClosedDigest
     | ListChunk
-    | SealedList
+    | StoredList
 )

@@ -13,6 +13,8 @@ from schemas.request import Digest, Request
 
 AVRO_NAMES = ("request", "answer", "correction", "rejection")
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+# Users generate types from these files, so a definition keeps the name that it was released with.
+_RELEASED_NAMES = {"RequestSummary": "Summary", "FallbackChainEnded": "CascadeEnded"}
 
 
 def schema_files() -> dict[str, str]:
@@ -23,12 +25,19 @@ def schema_files() -> dict[str, str]:
         "correction": msgspec.json.schema(Correction),
         "rejection": msgspec.json.schema(Rejection),
         "callback": msgspec.json.schema(Callback),
-        "log": msgspec.json.schema(LogEvent),
+        "log": _log_schema(),
     }
     texts = {f"{name}.avsc": (files("schemas") / f"{name}.avsc").read_text() for name in AVRO_NAMES}
     for name, schema in json_schemas.items():
         texts[f"{name}.schema.json"] = json.dumps(_DIALECT | schema, indent=2) + "\n"
     return dict(sorted(texts.items()))
+
+
+def _log_schema() -> Any:
+    text = json.dumps(msgspec.json.schema(LogEvent))
+    for name, released in _RELEASED_NAMES.items():
+        text = text.replace(f'{name}"', f'{released}"')
+    return json.loads(text)
 
 
 def _request_schema() -> dict[str, Any]:

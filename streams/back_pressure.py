@@ -22,10 +22,10 @@ class BackPressure:
     should_yield: Callable[[], bool] = lambda: False
 
     async def wait(self, *, may_yield: bool = True) -> None:
-        """For as long as a buffer is full, and then briefly while other work should go first."""
-        while self.publisher_full() or any(each.full for each in self.partitions.values()):
-            await asyncio.sleep(0.002)
+        """Briefly while other work should go first, and then for as long as a buffer is full."""
         if may_yield and self.should_yield():
             until = self.clock.monotonic() + _LONGEST_YIELD
             while self.should_yield() and self.clock.monotonic() < until:
                 await asyncio.sleep(0.001)
+        while self.publisher_full() or any(each.full for each in self.partitions.values()):
+            await asyncio.sleep(0.002)

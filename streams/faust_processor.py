@@ -163,8 +163,8 @@ class FaustProcessor(Processor):
     async def _run_housekeeping(self) -> None:
         while True:
             await asyncio.sleep(1)
-            self._state.compact_if_due()
             if self.ready:
+                self._state.compact_if_due()
                 await self._mirror_positions()
                 for table in self._tables.values():
                     table.data.drop_unassigned()

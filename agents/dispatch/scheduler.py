@@ -168,7 +168,7 @@ class Scheduler:
             self.work.set()
 
     def broadcast(self, signal: object) -> None:
-        """Wake every waiter, where one that has to wait again says nothing about the others."""
+        """Wake every waiter, for a change that may free some of them and not others."""
         for waiter in list(self._waiters.get(signal, ())):
             self._resume(waiter)
             if isinstance(waiter, SendQueue):

@@ -5,7 +5,7 @@ from agents.core.outputs import Outputs
 from agents.stores import LIST_CHUNKS, SEALED_LISTS
 from delivery.decision import Context
 from delivery.identity import notification_id
-from schemas.auxiliary import ListChunk, SealedList
+from schemas.auxiliary import ListChunk, StoredList
 from schemas.commands import ListCommand, SealList, StoreChunk
 from schemas.log import ListSealed
 from streams.partition import Partition
@@ -49,7 +49,7 @@ class Lists:
         elif not all(LIST_CHUNKS.has(partition, chunk) for chunk in chunks):
             refusal = "incomplete"
         else:
-            SEALED_LISTS.put(partition, name, SealedList(seal))
+            SEALED_LISTS.put(partition, name, StoredList(seal))
         for chunk in chunks if first or refusal else ():
             LIST_CHUNKS.delete(partition, chunk)
         event = ListSealed(

@@ -29,12 +29,16 @@ class ParkingAgent(Protocol):
 class ParkedRecords:
     """Replays one agent's parked records, and deletes each once its commands have committed."""
 
-    def __init__(self, agent: ParkingAgent, spawn: Spawn) -> None:
+    def __init__(self, agent: ParkingAgent, spawn: Spawn | None = None) -> None:
+        """With `spawn`, replays run side by side. Without, each waits for the last to commit."""
         self._agent, self._spawn = agent, spawn
 
     async def tick(self) -> None:
         async for partition, records in self._agent.unparked():
-            self._spawn(self._replay(partition, records))
+            if self._spawn:
+                self._spawn(self._replay(partition, records))
+            else:
+                await self._replay(partition, records)
 
     async def _replay(self, partition: Partition, records: Iterator[ParkedRecord]) -> None:
         while partition.ready and (batch := _next_batch(records)):

@@ -44,7 +44,7 @@ async def many_suppressions(lab, size):
         meter, started = service.cpu_meter(), time.monotonic()
         await service.suppress(size)
         imported = Drain(size / (time.monotonic() - started), meter.microseconds_each(size))
-        await service.bind()
+        await service.let_consent_spread()
         sends = await service.drain(keys, canaries + workload.emails(keys))
     return {"suppressions imported": imported, "sends, by suppressions": sends}
 

@@ -1,4 +1,4 @@
-"""The data-admin plane: what `notify migrate` does, as a plan that is shown and then applied."""
+"""Migrating over HTTP: what `notify migrate` does, as a plan that is shown and then applied."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

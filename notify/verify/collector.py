@@ -11,7 +11,7 @@ from notify.verify.groups import Groups
 from notify.verify.inputs import Inputs, origin_of
 from notify.verify.report import Discrepancy, Kind, Report
 from notify.verify.source_records import Source, SourceRecord, SourceRecordStore, decode_answer
-from schemas.auxiliary import SealedList
+from schemas.auxiliary import StoredList
 from schemas.errors import NotifyError
 from schemas.events import Event
 from schemas.log import InputLost, decode_event
@@ -114,7 +114,7 @@ class Collector:
                 except ValueError:
                     self._unreadable(record, "a list's seal cannot be decoded")
                 else:
-                    if isinstance(row, SealedList):
+                    if isinstance(row, StoredList):
                         self._groups.note_list(row)
         return []
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from delivery.lists import ORIGIN_PREFIX
 from notify.verify.report import Discrepancy, Kind, Report
-from schemas.auxiliary import SealedList
+from schemas.auxiliary import StoredList
 from schemas.events import Accepted, DigestJoined, DigestLeft, Finished
 
 SCHEMA = """
@@ -53,7 +53,7 @@ class Groups:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def note_list(self, sealed: SealedList) -> None:
+    def note_list(self, sealed: StoredList) -> None:
         if sealed.until:
             row = (sealed.seal.list_id, sealed.seal.members, sealed.seal.at.timestamp())
             self._database.execute("INSERT OR REPLACE INTO expanded VALUES (?, ?, ?)", row)

@@ -39,13 +39,13 @@ def retry_after(header: str | None) -> timedelta:
         return DEFAULT_WAIT
 
 
-def summary(response: Response, *details: str | None) -> str:
+def summary(answer: Response, *details: str | None) -> str:
     """What we store of a response: its status and the fields that the adapter picked."""
-    return " ".join([f"HTTP {response.status}", *filter(None, details)])
+    return " ".join([f"HTTP {answer.status}", *filter(None, details)])
 
 
 def refusal(
-    response: Response,
+    answer: Response,
     faults: Mapping[int, Fault],
     *,
     code: str | None = None,
@@ -59,10 +59,10 @@ def refusal(
     `faults` sorts the statuses below 500. `fault` and `throttled`, which come from the provider's
     own code, override it, except for an outage or an unknown outcome.
     """
-    status = response.status
-    kept = summary(response, code, text)
+    status = answer.status
+    kept = summary(answer, code, text)
     if status == 429 or (throttled and status < 500):
-        return Throttled(retry_after(response.header("retry-after")), kept, recipient_only)
+        return Throttled(retry_after(answer.header("retry-after")), kept, recipient_only)
     if status in _GATEWAY_GAVE_UP:
         return Unknown(f"http_{status}", "a gateway answered in place of the server")
     if status >= 500 or status == 408:
@@ -75,21 +75,21 @@ def refusal(
     )
 
 
-def is_missing(response: Result) -> bool:
-    return isinstance(response, Response) and response.status == 404
+def is_missing(answer: Result) -> bool:
+    return isinstance(answer, Response) and answer.status == 404
 
 
-def successful(response: Result) -> Response:
-    if not isinstance(response, Response):
-        raise LookUpFailed(response.message)
-    if not response.ok:
-        raise LookUpFailed(f"the provider answered HTTP {response.status}")
-    return response
+def successful(answer: Result) -> Response:
+    if not isinstance(answer, Response):
+        raise LookUpFailed(answer.message)
+    if not answer.ok:
+        raise LookUpFailed(f"the provider answered HTTP {answer.status}")
+    return answer
 
 
-def looked_up(response: Result) -> dict[str, object]:
+def looked_up(answer: Result) -> dict[str, object]:
     """The JSON object with which a look-up was answered."""
-    if not (fields := successful(response).fields()):
+    if not (fields := successful(answer).fields()):
         raise LookUpFailed("the provider's answer was unreadable")
     return fields
 

@@ -108,7 +108,7 @@ class Shard:
             if value is None:
                 delete(rows + key)
             else:
-                # Behind its own entries, so that replacing it needs no decoding.
+                # The value follows its queue entries, so that replacing it needs no decoding.
                 put(rows + key, b"%b\n%b" % (entries, value))
         self.offset, self._written_at = offset, int(written_at)
         put(self._mark, b"%d %d" % (offset, self._written_at))

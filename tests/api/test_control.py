@@ -17,7 +17,7 @@ async def test_suppressions_bind_page_and_lift(site):
     named = {"to": addresses[1], "channel": "email", "reason": "opt_out"}
     by_body = await solo.call("DELETE", SUPPRESSIONS, named)
     unnamed = await solo.call("DELETE", SUPPRESSIONS, to=addresses[2])
-    await site.deployment.bind()
+    await site.deployment.let_consent_spread()
 
     assert [[item["to"] for item in page] for page in pages] == [addresses[:2], addresses[2:]]
     assert by_query.json["changed"] and by_body.json["changed"] and not unnamed.json["changed"]
@@ -44,7 +44,7 @@ async def test_a_pause_holds_its_tenant_alone_and_is_audited(site):
     operator, root = site.role("operator", "acme"), site.role("superadmin")
     await operator.post("/v2/pause", {"reason": "a wrong template"})
     await root.post("/v2/admin/pause", {"channel": "sms", "reason": "about acme"})
-    await site.deployment.bind()
+    await site.deployment.let_consent_spread()
 
     held = await operator.send()
     text = await site.key("rival").send(channel="sms", to="+14155550123")

@@ -96,7 +96,7 @@ async def test_a_vanished_tenants_messages_are_held_reported_and_sent_on_its_ret
     present, operator = {"leaver": tenant("leaver")}, site.role("operator", "leaver")
     await site.reloaded(present)
     await operator.post("/v2/pause")
-    await site.deployment.bind()
+    await site.deployment.let_consent_spread()
     assert (await operator.send())["outcome"] == "paused"
 
     await site.reloaded()

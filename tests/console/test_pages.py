@@ -157,7 +157,7 @@ async def test_the_kill_switch_holds_a_message_until_it_is_resumed(tab, office):
     tab.click("Pause sending")
     tab.type("Reason", "A drill")
     tab.confirm("Pause")
-    await office.deployment.bind()
+    await office.deployment.let_consent_spread()
 
     held = await office.key("quiet").send(to="held@example.com")
     assert held["outcome"] == "paused"

@@ -159,7 +159,7 @@ class Deployment:
     async def catch_up(self):
         await self._watcher.catch_up()
 
-    async def bind(self):
+    async def let_consent_spread(self):
         """Let the promised two seconds pass, after which a change of consent binds every worker."""
         await asyncio.sleep(2)
 

@@ -36,7 +36,7 @@ async def test_erasing_an_item_spares_the_rest_and_erasing_a_digest_does_not(dep
     await deployment.start()
     tools = await operator()
     await tools.operations.pause(Switch("acme"), "for the test")
-    await deployment.bind()
+    await deployment.let_consent_spread()
     keys = ["one-0", "one-1", "all-0", "all-1"]
     await deployment.produce(
         *(request(key, digest={"key": key[:3], "max": 2, "window": "1h"}) for key in keys)
@@ -64,7 +64,7 @@ async def test_explain_finds_and_tells_every_kind_of_story(deployment, operator)
     await deployment.start()
     tools = await operator()
     await tools.operations.pause(Switch("acme", Channel.WEBHOOK), "their outage")
-    await deployment.bind()
+    await deployment.let_consent_spread()
     odd = "it's \x1b[31m100%"
     await deployment.produce(
         request(odd),
@@ -170,7 +170,7 @@ async def test_redrive_and_erase_keep_to_their_rights_and_refusals(deployment, o
 
     recipient = tools.operations.recipient("acme", None, FAILS)
     await tools.operations.suppress([SuppressionRequest(recipient, SuppressionReason.MANUAL, None)])
-    await deployment.bind()
+    await deployment.let_consent_spread()
     assert "Redrove 1" in await deployment.cli("redrive", id_of("dead"), stdin=b"y\n")
     again = (await deployment.answers(6))["dead"]
     assert (again["run"], again["status"]) == (2, "suppressed")

@@ -36,7 +36,7 @@ async def test_one_click_unsubscribe_stops_queued_newsletters_and_no_password_re
         await deployment.produce(request("after the scanner", category="newsletter"))
         await smtp.wait_for(2)
         await deployment.cli("pause")
-        await deployment.bind()
+        await deployment.let_consent_spread()
         await deployment.produce(
             request("queued", category="newsletter"), request("reset", category="password_reset")
         )
@@ -45,7 +45,7 @@ async def test_one_click_unsubscribe_stops_queued_newsletters_and_no_password_re
             assert (
                 await deployment.http.post(link, data={"List-Unsubscribe": "One-Click"})
             ).status == 200
-        await deployment.bind()
+        await deployment.let_consent_spread()
         await deployment.cli("resume")
 
         answers = await deployment.answers(4)
@@ -64,7 +64,7 @@ async def test_one_click_unsubscribe_stops_queued_newsletters_and_no_password_re
             deployment, "PUT", "/v2/preferences", 422, json=change | {"category": "password_reset"}
         )
         await call(deployment, "PUT", "/v2/preferences", json=change)
-        await deployment.bind()
+        await deployment.let_consent_spread()
         await deployment.produce(request("back", category="newsletter"))
         assert (await deployment.answers(5))["back"]["status"] == "delivered"
 

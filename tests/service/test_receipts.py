@@ -126,7 +126,7 @@ async def test_a_number_that_replied_stop_is_not_texted_again_until_start(deploy
     await deployment.produce(request("elsewhere", ADA, tenant="other"))
     await twilio.inbound(inbox, ADA, "START").post(deployment.http)
     await eventually(lambda: deployment.events("suppression_lifted"))
-    await deployment.bind()
+    await deployment.let_consent_spread()
     await deployment.produce(request("again", ADA))
     answers = await deployment.answers(23)
     assert answers["again"]["status"] == answers["elsewhere"]["status"] == "delivered"
@@ -179,7 +179,7 @@ async def test_a_late_bounce_corrects_and_suppresses_even_without_our_reference(
     )
     receipts = [entry["receipt"] for entry in row["status_timeline"] if "receipt" in entry]
     assert receipts == ["delivered", "opened", "clicked", "bounced"]
-    await deployment.bind()
+    await deployment.let_consent_spread()
     await deployment.produce(request("second", "Noor@Example.COM", subject="Hi"))
     assert (await deployment.answers(2))["second"]["error"]["code"] == "hard_bounce"
     assert [correction["status"] for correction in deployment.corrected] == ["undelivered"]
@@ -274,7 +274,7 @@ async def test_suppressions_by_command_and_by_file(deployment):
 
     assert "Suppressed 2; 1 already were." in report
     assert "line 3: to: a spreadsheet has rounded" in report
-    await deployment.bind()
+    await deployment.let_consent_spread()
     addresses = ["noor@example.com", "+225 0700001234", "noor+bills@example.com", "bo@example.com"]
     await deployment.produce(*(request(to, to) for to in addresses))
     answers = await deployment.answers(4)

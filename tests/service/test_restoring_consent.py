@@ -45,7 +45,7 @@ async def test_an_export_of_the_table_restores_consent_as_it_was(deployment, tmp
         *(("sms", "", False), ("push", "", False), ("email", "news", False)),
         *(("all", "", True), ("all", "", False)),
     ]
-    await deployment.bind()
+    await deployment.let_consent_spread()
     await deployment.produce(*(request(name, category=name) for name in ("news", "reset")))
     answers = await deployment.answers(2)
     assert (answers["news"]["status"], answers["reset"]["status"]) == ("suppressed", "delivered")

@@ -58,11 +58,11 @@ async def test_pausing_and_suppressing_during_a_deferral_hold_back_the_rest(depl
     await endpoint.wait_for(5)
 
     await deployment.cli("pause", "--tenant", "acme", "--reason", "incident")
-    await deployment.bind()
+    await deployment.let_consent_spread()
     sent = len(endpoint.accepted)
     await deployment.produce(request("unaffected", tenant="other"))
     await deployment.cli("suppress", "add", f"{endpoint.url}/in", "--tenant", "acme")
-    await deployment.bind()
+    await deployment.let_consent_spread()
 
     assert "unaffected" in await deployment.answers(sent + 1)
     assert [pause["reason"] for pause in await deployment.cli_json("pause", "--list")] == [
@@ -245,7 +245,7 @@ async def test_a_throttle_storm_spends_no_attempt_and_holds_the_rest(deployment,
 async def test_resuming_wakes_every_queue_group_though_another_stays_paused(deployment):
     await deployment.up()
     await asyncio.gather(*(deployment.cli("pause", "--channel", c) for c in ("sms", "email")))
-    await deployment.bind()
+    await deployment.let_consent_spread()
     mails = [request(n, **{"from": f"shop{n}@example.com"}) for n in range(100)]
     await deployment.produce(request("held", "+14155550123", priority="critical"), *mails)
     await eventually(lambda: len(held_for(deployment, "paused")) == 101)

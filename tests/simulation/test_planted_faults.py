@@ -11,7 +11,7 @@ from agents.dispatch.daily_caps import DailyCaps
 from agents.dispatch.scheduler import Scheduler
 from agents.handlers import repairs
 from agents.tables import NOTIFICATIONS
-from agents.timers.expiry import Expiry
+from agents.timers.pruning import RowPruning
 from agents.worker import Worker
 from delivery import (
     decide,
@@ -271,7 +271,7 @@ IN_THE_WORKER = [
     (provider_slots, "send_limits", no_bucket_is_drawn_from, LIMITED, {"paced": 1, "burst": 1}),
     (DailyCaps, "share", nothing_happens, LIMITED, {"capped": 1}),
     (Worker, "reload", nothing_happens, WORDS, {"reload": 1, "template": 1}),
-    (Expiry, "tick", nothing_happens_later, LOST, {}),
+    (RowPruning, "tick", nothing_happens_later, LOST, {}),
 ]
 
 

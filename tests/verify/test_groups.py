@@ -5,7 +5,7 @@ from notify.verify import groups, inputs
 from notify.verify.report import Kind, Report
 from notify.verify.scratch import scratch
 from schemas import events
-from schemas.auxiliary import SealedList
+from schemas.auxiliary import StoredList
 from schemas.commands import SealList
 from schemas.log import ListMemberRefused
 from schemas.vocabulary import Error, Origin, Status
@@ -59,10 +59,10 @@ def check(log, sealed=None, later=(), horizon=None):
 
 
 def test_a_list_must_account_for_every_member_once_it_is_expanded():
-    expanded = SealedList(SEAL, 1, NOON + DAY)
+    expanded = StoredList(SEAL, 1, NOON + DAY)
 
     assert check([member(1), refused(2)], expanded).ok
-    assert check([member(1)], SealedList(SEAL)).ok
+    assert check([member(1)], StoredList(SEAL)).ok
     assert check([member(1), refused(1)], expanded).counts == {Kind.MEMBER_UNACCOUNTED: 1}
     assert check([member(1)], expanded, horizon=NOON).uncheckable == {"lists": 1}
 

@@ -15,7 +15,7 @@ from delivery.identity import home_partition, notification_id, outbox_id
 from notify.verify import audit
 from notify.verify.report import EXAMPLES_PER_KIND, Kind
 from notify.verify.run import verify
-from schemas.auxiliary import SealedList
+from schemas.auxiliary import StoredList
 from schemas.commands import SealList, encode_command
 from schemas.vocabulary import Origin
 from streams.admin import admin_client
@@ -115,7 +115,7 @@ async def test_each_planted_discrepancy_is_named_and_nothing_else(deployment, mo
     # Each list refuses one member. Only that which is expanded, and has two, is short.
     for name, members, until in (("short", 2, NOON), ("whole", 1, NOON), ("going", 2, None)):
         seal = SealList(name, "ops", NOON, "acme", name, name, 1, members, "hash", {})
-        row = encode_row(SealedList(seal, until=until))
+        row = encode_row(StoredList(seal, until=until))
         await plant(deployment, "notify.tables.notes", name, row, f"list/{id_of(name)}")
         refusal = {"type": "list_member_refused", "tenant": "acme", "at": finished["at"]}
         refusal |= {"list_id": name, "line": 1, "error": {"code": "invalid_member", "message": ""}}

@@ -33,7 +33,7 @@ class RejectionPage(BaseModel):
     next: str | None
 
 
-class ListSummary(BaseModel):
+class SealedList(BaseModel):
     id: str
     key: str
     members: int
@@ -41,7 +41,7 @@ class ListSummary(BaseModel):
 
 
 class ListPage(BaseModel):
-    items: list[ListSummary]
+    items: list[SealedList]
     next: str | None
 
 

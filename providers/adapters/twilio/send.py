@@ -28,7 +28,7 @@ from schemas.outcomes import (
     Sent,
 )
 from schemas.units import Rate
-from schemas.vocabulary import PHONE_CHANNELS, Channel
+from schemas.vocabulary import Channel
 
 # Unless asked, Twilio repeats a callback only when it could not connect. This part is not signed.
 _REPEAT_CALLBACKS = "#rc=3&rp=all"
@@ -46,7 +46,7 @@ class Twilio(ApiProvider[TwilioSettings]):
     """Sends SMS and WhatsApp messages, and reads their statuses and replies."""
 
     settings_model = TwilioSettings
-    channels = PHONE_CHANNELS
+    channels = frozenset({Channel.SMS, Channel.WHATSAPP})
     # Empty TwiML, so that an inbound message gets no reply.
     acknowledgement = ('<?xml version="1.0" encoding="UTF-8"?><Response/>', "text/xml")
 

@@ -17,7 +17,7 @@ from streams.table import stamp_reached
 _CHUNK_EXTENSION = timedelta(days=1)
 
 
-class Expiry:
+class RowPruning:
     """Keeps the auxiliary and consent tables from growing for ever."""
 
     def __init__(self, partitions: Mapping[int, Partition], clock: Clock) -> None:
