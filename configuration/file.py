@@ -54,7 +54,8 @@ def parse_config(text: bytes, name: str, base: Path, files: list[Path] | None = 
         if tenant.templates
     }
     state_dir = _located(base, config.state_dir)
-    return config.model_copy(update={"state_dir": state_dir, "tenants": config.tenants | tenants})
+    located = {"state_dir": state_dir, "tenants": config.tenants | tenants}
+    return config.model_copy(update=located).with_tenant_ids()
 
 
 def _located(base: Path, path: str | Path) -> Path:

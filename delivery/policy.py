@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from delivery.identity import Hasher
 from delivery.links import Links
+from delivery.renames import Renames
 from delivery.templates import Templates
 from schemas.config import Config
 from schemas.outcomes import Capabilities
@@ -27,16 +28,21 @@ class Policy:
     version: str
     hasher: Hasher
     routes: Mapping[tuple[str, Channel], list[Rule]]
-    capabilities: Mapping[tuple[str, str], Capabilities]
+    capabilities: Mapping[tuple[str, str], Capabilities]  # Under providers' former names too.
     templates: Mapping[str, Templates]
     links: Links
+    renames: Renames
+    # For each route with conditions, a hash of them. Rule numbers compare only under the same one.
+    route_conditions: Mapping[tuple[str, Channel], str]
     site: str = ""
 
     def tenant(self, name: str) -> Tenant:
         return self.config.tenants.get(name, _NO_TENANT)
 
     def category(self, tenant: str, name: str | None) -> Category:
-        return self.tenant(tenant).categories.get(name, _NO_CATEGORY) if name else _NO_CATEGORY
+        if not name:
+            return _NO_CATEGORY
+        return self.tenant(tenant).categories.get(self.renames.category(tenant, name), _NO_CATEGORY)
 
     def can(self, tenant: str, provider: str) -> Capabilities:
         return self.capabilities.get((tenant, provider), _NO_CAPABILITIES)

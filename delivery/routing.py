@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 from delivery.addresses import email_domain
 from delivery.policy import Policy
+from delivery.renames import Renames
 from delivery.state import Notification
 from schemas.errors import BadInput
 from schemas.tenant import Rule, Tenant
@@ -34,6 +35,16 @@ def resolve_routes(tenant: Tenant, served: Mapping[str, Set[Channel]]) -> dict[C
             cause = f"is required, since several providers can send it: {', '.join(able)}"
             raise BadInput("bad_route", cause, f"routes.{channel}")
     return routes
+
+
+def with_present_categories(rules: list[Rule], tenant: str, renames: Renames) -> list[Rule]:
+    """A rule that still gives a category's former name goes on matching it."""
+
+    def renamed(rule: Rule) -> Rule:
+        names = frozenset(renames.category(tenant, name) for name in rule.when.category)
+        return rule.model_copy(update={"when": rule.when.model_copy(update={"category": names})})
+
+    return [renamed(rule) if rule.when.category else rule for rule in rules]
 
 
 def matching_rule(

@@ -43,6 +43,8 @@ class Site(Record):
     tenant: str
     name: str
     callback_url: str | None  # None when the configuration has no `domain`.
+    # Known only to this deployment and tenant. Unlike a provider's secret, it never changes.
+    proof_key: str = ""
 
     @property
     def public(self) -> bool:

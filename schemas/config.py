@@ -4,10 +4,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr, model_validator
 
 from schemas.service_config import Http, check_api_keys
-from schemas.tenant import Name, Tenant
+from schemas.tenant import Name, Names, Tenant, present_names
 from schemas.units import Duration, OptionalRate, Settings
 from schemas.vocabulary import Priority
 
@@ -136,7 +136,9 @@ class Config(Settings):
     breaker: Breaker = Breaker()
     http: Http = Http()
     loadtenants: list[Name] = []
-    tenants: dict[Name, Tenant] = {}
+    tenants: dict[Name, Tenant] = {}  # Once parsed, by id: see `with_tenant_ids`.
+    retired_tenants: Names = ()  # Removed on purpose, and not renamed.
+    _tenant_names: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
@@ -155,6 +157,10 @@ class Config(Settings):
         for name, tenant in self.tenants.items():
             if tenant.dbpool and tenant.dbpool not in self.dbpools:
                 raise ValueError(f"tenants.{name}.dbpool: must be one of dbpools")
+        try:
+            present_names({name: tenant.formerly for name, tenant in self.tenants.items()})
+        except ValueError as error:
+            raise ValueError(f"tenants.{error}") from None
         check_api_keys({name: tenant.api_keys for name, tenant in self.tenants.items()})
         if unknown := [name for name in self.loadtenants if name not in self.tenants]:
             raise ValueError(f"loadtenants: no such tenant: {', '.join(unknown)}")
@@ -162,6 +168,39 @@ class Config(Settings):
             if binding.tenant and binding.tenant not in self.tenants:
                 raise ValueError(f"kafka.request_topics.{topic}.tenant: no such tenant")
         return self
+
+    def with_tenant_ids(self) -> Self:
+        """Each renamed tenant under its id: the first name that it had.
+
+        Ids, hashes and rows are all made from that, so a new name orphans none of them.
+        """
+        ids = {name: (*tenant.formerly, name)[0] for name, tenant in self.tenants.items()}
+        topics = {
+            topic: bound.model_copy(update={"tenant": bound.tenant and ids[bound.tenant]})
+            for topic, bound in self.kafka.request_topics.items()
+        }
+        changes = {
+            "tenants": {ids[name]: tenant for name, tenant in self.tenants.items()},
+            "loadtenants": [ids[name] for name in self.loadtenants],
+            "kafka": self.kafka.model_copy(update={"request_topics": topics}),
+        }
+        config = self.model_copy(update=changes)
+        config._tenant_names = {ids[name]: name for name in ids if ids[name] != name}
+        return config
+
+    @property
+    def tenant_names(self) -> dict[str, str]:
+        """The present name of each renamed tenant, by its id."""
+        return self._tenant_names
+
+    @property
+    def tenant_ids(self) -> dict[str, str]:
+        """The id of each renamed tenant, by every name that it has had."""
+        return {
+            name: tenant
+            for tenant, present in self._tenant_names.items()
+            for name in (*self.tenants[tenant].formerly, present)
+        }
 
     def dbpool_of(self, tenant: str | None) -> str:
         settings = self.tenants.get(tenant or "")

@@ -1,5 +1,6 @@
 """One tenant's part of the configuration."""
 
+from collections.abc import Iterable, Mapping
 from datetime import time
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -44,6 +45,7 @@ Country = Annotated[str, AfterValidator(_known_country)]
 Countries = Annotated[frozenset[Country], BeforeValidator(_listed)]
 Words = Annotated[frozenset[str], BeforeValidator(_listed)]
 ClockTime = Annotated[time, BeforeValidator(_clock_time)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 
 
 class QuietHours(Settings):
@@ -71,6 +73,7 @@ class Category(Settings):
     on_doubt: OnDoubt | None = None
     sensitive: bool = False
     optional: bool = False  # Whether people may opt out of it.
+    formerly: Names = ()
 
 
 class Condition(Settings):
@@ -103,6 +106,7 @@ def _as_rules(value: object) -> object:
 
 
 class Tenant(Settings):
+    formerly: Names = ()  # Oldest first. Everything is stored under the first.
     api_keys: Annotated[list[SecretStr], BeforeValidator(_listed)] = []
     dbpool: str | None = None
     rate: OptionalRate = None
@@ -119,3 +123,25 @@ class Tenant(Settings):
     # Each provider's own model checks its settings, when it is built.
     providers: dict[Name, dict[str, Any]] = Field(default={}, repr=False)
     routes: dict[Channel, Annotated[list[Rule], BeforeValidator(_as_rules)]] = {}
+    # Removed on purpose, and not renamed.
+    retired_categories: Names = ()
+    retired_providers: Names = ()
+
+
+class ProviderHistory(Settings):
+    """The keys of a provider's section that its adapter never sees."""
+
+    formerly: Names = ()
+    # Settings as they were before a rotation. Callbacks are verified under these too.
+    previous_secrets: dict[str, Any] = Field(default={}, repr=False)
+
+
+def present_names(formerly: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    """Each former name's present one. Raises ValueError if a name stands for two things."""
+    present: dict[str, str] = {}
+    for name, former_names in formerly.items():
+        for former in former_names:
+            if former in formerly or former in present:
+                raise ValueError(f"{name}.formerly: {former} is already in use")
+            present[former] = name
+    return present

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ from schemas.vocabulary import Record
 from streams.client.connection import client_options, diagnose, explained
 from streams.client.publisher import Publisher
 from streams.client.reader import Reader
+from streams.client.topic_ids import TopicIdentity, identify_topics
 from streams.topics import Topics
 
 STORED_FORMAT = 1
@@ -86,6 +87,11 @@ async def admin_client(config: Config) -> AsyncIterator[Any]:
             raise
         finally:
             await admin.close()
+
+
+async def topic_identities(config: Config, names: Iterable[str]) -> dict[str, TopicIdentity]:
+    async with admin_client(config) as admin:
+        return await identify_topics(admin._client, names)
 
 
 async def topic_settings(admin: Any, names: list[str]) -> dict[str, dict[str, str]]:

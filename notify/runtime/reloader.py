@@ -41,9 +41,14 @@ class Reloader:
         self.error: str | None = None
         self._requested = asyncio.Event()
         self._retry_at = 0.0
+        self._reloading = False
 
     def request_reload(self) -> None:
         self._requested.set()
+
+    def behind(self) -> bool:
+        """Whether there is a newer configuration than the one in force."""
+        return self._reloading or self.error is not None or self.source.files_changed()
 
     def checks(self) -> dict[str, Check]:
         return {"config": Check(self.error and f"keeping the old one: {self.error}")}
@@ -56,11 +61,13 @@ class Reloader:
             self._requested.clear()
             try:
                 if due or await self.source.changed():
+                    self._reloading = True
                     await self._reload()
             except NotifyError as error:
                 self._refuse(error.cause)
             except Exception as error:
                 self._refuse(f"a fault in Notify ({describe_bug(error)})")
+            self._reloading = False
 
     async def _reload(self) -> None:
         await self.source.settle()

@@ -11,6 +11,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 
 from schemas.config import Kafka
 from streams.client.connection import KafkaRecord, client_options, dismiss
+from streams.client.topic_ids import TopicIdentity, identify_topics
 
 Place = tuple[str, int]  # A topic and a partition.
 Offsets = dict[Place, int]
@@ -73,6 +74,9 @@ class Reader:
     async def ends(self) -> Offsets:
         """Everything before these offsets is committed or aborted."""
         return dict(await self._consumer.end_offsets(list(self._starts)))
+
+    async def identities(self) -> dict[str, TopicIdentity]:
+        return await identify_topics(self._consumer._client, {topic for topic, _ in self._starts})
 
     async def offsets_at(self, moment: datetime) -> Offsets:
         asked = dict.fromkeys(self._starts, int(moment.timestamp() * 1000))
