@@ -31,14 +31,9 @@ _REASONS = {
     ReceiptStatus.COMPLAINED: SuppressionReason.COMPLAINT,
     ReceiptStatus.UNSUBSCRIBED: SuppressionReason.OPT_OUT,
 }
-_AFTER_DELIVERY = frozenset(
-    {
-        ReceiptStatus.OPENED,
-        ReceiptStatus.CLICKED,
-        ReceiptStatus.COMPLAINED,
-        ReceiptStatus.UNSUBSCRIBED,
-    }
-)
+_OBJECTIONS = frozenset({ReceiptStatus.COMPLAINED, ReceiptStatus.UNSUBSCRIBED})
+_AFTER_DELIVERY = _OBJECTIONS | {ReceiptStatus.OPENED, ReceiptStatus.CLICKED}
+_FAILURES = frozenset({ReceiptStatus.UNDELIVERED, ReceiptStatus.BOUNCED})
 _LEAST_SIGNIFICANT_FIRST = (
     ReceiptStatus.UNKNOWN,
     ReceiptStatus.QUEUED,
@@ -101,9 +96,27 @@ def keyword_consent(
 
 
 def most_significant(receipts: Iterable[Receipt]) -> Receipt | None:
-    """The receipt that sums up a message's history. An open or a click counts as delivery."""
+    """The receipt that sums up a message's history. An open or a click counts as delivery.
+
+    A look-up has no consent signals, so the receipt keeps a no from anywhere in the history.
+    """
+    if not (history := list(receipts)):
+        return None
     settled = [
         replace(each, status=ReceiptStatus.DELIVERED) if each.status in _AFTER_DELIVERY else each
-        for each in receipts
+        for each in history
     ]
-    return max(settled, key=lambda each: _LEAST_SIGNIFICANT_FIRST.index(each.status), default=None)
+    return replace(
+        max(settled, key=lambda each: _LEAST_SIGNIFICANT_FIRST.index(each.status)),
+        opted_out=any(each.opted_out or each.status in _OBJECTIONS for each in history),
+        declined=any(each.declined for each in history),
+    )
+
+
+def has_failure(history: Iterable[Receipt]) -> bool:
+    return any(each.status in _FAILURES for each in history)
+
+
+def unexplained(receipt: Receipt) -> Receipt:
+    """A failure whose cause we cannot learn may be an opt-out, so no fallback may follow it."""
+    return replace(receipt, declined=receipt.status is ReceiptStatus.UNDELIVERED)

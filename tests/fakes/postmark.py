@@ -21,6 +21,7 @@ class FakePostmark(HttpFake):
     def __init__(self, default_status="Delivered", **server):
         super().__init__(**server)
         self.default_status = default_status
+        self._stopped = set()
         self.token, self.password = str(uuid4()), secrets.token_urlsafe(16)
 
     def settings(self, **changes):
@@ -38,6 +39,10 @@ class FakePostmark(HttpFake):
         }
         login = base64.b64encode(f"notify:{self.password}".encode()).decode()
         return SignedCallback(CALLBACK_URL, {"authorization": f"Basic {login}"}, json.dumps(event))
+
+    def stop_sending(self, message):
+        """Adds the event that follows a hard bounce, a complaint or an unsubscribe alike."""
+        self._stopped.add(message.id)
 
     def _authenticate(self, request):
         require(request.headers.get("X-Postmark-Server-Token") == self.token, 401, "Bad token", 10)
@@ -70,8 +75,11 @@ class FakePostmark(HttpFake):
         if (message := self.find(path[1])) is None:
             return self.refuse(Refuse(422, 701, "This message was not found."))
         details = {"BounceID": str(self.accepted.index(message) + 1)} if message.error_code else {}
-        event = {"Type": message.status or self.default_status, "Details": details}
-        return web.json_response({**self._summary(message), "MessageEvents": [event]})
+        events = [{"Type": message.status or self.default_status, "Details": details}]
+        if message.id in self._stopped:
+            change = {"Origin": "Recipient", "SuppressSending": "True"}
+            events.append({"Type": "SubscriptionChanged", "Details": change})
+        return web.json_response({**self._summary(message), "MessageEvents": events})
 
     def _summary(self, message):
         return {"MessageID": message.id, "Status": "Sent", "Metadata": message.fields["Metadata"]}

@@ -4,9 +4,11 @@ import json
 import re
 import secrets
 from datetime import UTC, datetime
+from typing import get_args
 from uuid import uuid4
 
 from aiohttp import web
+from resend.suppressions._suppression import SuppressionOrigin
 from standardwebhooks import Webhook
 
 from notify.testing import CALLBACK_URL, Accepted, HttpFake, Refuse, SignedCallback, require
@@ -21,7 +23,8 @@ class FakeResend(HttpFake):
         super().__init__(**server)
         self.default_status = default_status
         self.api_key, self.signing_secret = f"re_{secrets.token_hex(16)}", new_secret()
-        self._first_calls = {}
+        self.suppression_refusal = None
+        self._first_calls, self._suppressions = {}, {}
 
     def settings(self, **changes):
         keys = {"api_key": self.api_key, "signing_secret": self.signing_secret}
@@ -38,6 +41,13 @@ class FakeResend(HttpFake):
             "svix-signature": Webhook(self.signing_secret).sign(event_id, now, body),
         }
         return SignedCallback(CALLBACK_URL, headers, body)
+
+    def suppress(self, address, origin, source_id=None):
+        """Puts an address on the team's list. `source_id` is the email that caused that."""
+        assert origin in get_args(SuppressionOrigin)
+        entry = {"object": "suppression", "id": str(uuid4()), "created_at": iso_now()}
+        cause = {"origin": origin, "source_id": source_id}
+        self._suppressions[address] = {**entry, "email": address, **cause}
 
     def _authenticate(self, request):
         valid = request.headers.get("Authorization") == f"Bearer {self.api_key}"
@@ -64,6 +74,10 @@ class FakeResend(HttpFake):
 
     def look_up(self, request):
         self._authenticate(request)
+        if path := re.fullmatch(r"/suppressions/([^/]+)", request.path):
+            if self.suppression_refusal or path[1] not in self._suppressions:
+                return self.refuse(self.suppression_refusal or Refuse(404, "not_found"))
+            return web.json_response(self._suppressions[path[1]])
         if (message := self.find(request.path.removeprefix("/emails/"))) is None:
             return self.refuse(Refuse(404, "not_found"))
         last_event = message.status or self.default_status

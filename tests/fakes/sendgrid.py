@@ -11,20 +11,24 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from notify.testing import Accepted, HttpFake, SignedCallback, require
+from notify.testing import Accepted, HttpFake, Refuse, SignedCallback, require
+from tests.fakes.mail import iso_now
 
 _FIELDS = {"personalizations", "from", "reply_to", "subject", "content", "attachments", "headers"}
 _CONTENT_ORDERS = (["text/plain"], ["text/html"], ["text/plain", "text/html"])
 _QUERY = re.compile(r"""msg_id LIKE "([\w-]+)%"|\(unique_args\['notify_reference'\]="(\w+)"\)""")
+_ACTIVITY_EVENTS = {"bounced", "dropped", "deferred", "spam_report", "unsubscribe"}
 _ROUTING = ".recvd-7d9c6b-x2k4q-1-65F0A1B2-3.0"
 
 
 class FakeSendGrid(HttpFake):
-    """Look-up statuses are `processing`, `delivered` and `not_delivered`."""
+    """Look-up statuses are `processing`, `delivered` and `not_delivered`. Only `fail` says why."""
 
     def __init__(self, default_status="processing", **server):
         super().__init__(**server)
         self.default_status = default_status
+        self.activity_refusal = None  # For one message's activity, and not for a search.
+        self._activity = {}
         self.api_key = "SG." + secrets.token_urlsafe(32)
         self._key = ec.generate_private_key(ec.SECP256R1())
         der = self._key.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
@@ -66,6 +70,14 @@ class FakeSendGrid(HttpFake):
         }
         return SignedCallback(url, headers, body)
 
+    def fail(self, message, name, **details):
+        """Makes it `not_delivered`, and adds an event to its activity."""
+        assert name in _ACTIVITY_EVENTS
+        assert details.get("bounce_type") in (None, "hard", "soft")
+        self.set_status(message, "not_delivered")
+        event = {"event_name": name, "processed": iso_now(), **details}
+        self._activity.setdefault(message.id, []).append(event)
+
     def _authenticate(self, request):
         offered = request.headers.get("Authorization")
         require(offered == f"Bearer {self.api_key}", 401, "The authorization grant is invalid")
@@ -97,18 +109,31 @@ class FakeSendGrid(HttpFake):
 
     def look_up(self, request):
         self._authenticate(request)
+        if path := re.fullmatch(r"/v3/messages/([^/]+)", request.path):
+            return self._one_message(path[1])
         require(request.path == "/v3/messages", 404, "Not found")
         query = _QUERY.fullmatch(request.query.get("query", ""))
         require(query and 0 < int(request.query.get("limit", 0)) <= 1000, 400, "Invalid query")
         if (message := self.find(query[1] or query[2])) is None:
             return web.json_response({"messages": []})
-        found = {
+        return web.json_response({"messages": [self._summary(message)]})
+
+    def _one_message(self, full_id):
+        """It takes the id that a search gives, and not the shorter one that sending gave."""
+        message = self.find(full_id.removesuffix(_ROUTING)) if full_id.endswith(_ROUTING) else None
+        if message is None or self.activity_refusal:
+            return self.refuse(self.activity_refusal or Refuse(404, text="not found"))
+        processed = {"event_name": "processed", "processed": iso_now()}
+        events = [processed, *self._activity.get(message.id, ())]
+        return web.json_response({**self._summary(message), "events": events})
+
+    def _summary(self, message):
+        return {
             "msg_id": message.id + _ROUTING,
             "to_email": message.to,
             "subject": message.fields["subject"],
             "status": message.status or self.default_status,
         }
-        return web.json_response({"messages": [found]})
 
     def success(self, message):
         return web.Response(status=202, headers={"X-Message-Id": message.id})

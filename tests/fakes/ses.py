@@ -29,9 +29,8 @@ _CERTIFICATE_PATH = "/sns/SimpleNotificationService-0123abcd.pem"
 
 
 @cache
-def _send_shape():
-    model = botocore.session.get_session().get_service_model("sesv2")
-    return model.operation_model("SendEmail").input_shape
+def _shape(name):
+    return botocore.session.get_session().get_service_model("sesv2").shape_for(name)
 
 
 @cache
@@ -44,12 +43,13 @@ def _certificate():
 
 
 class FakeSes(HttpFake):
-    """A look-up's status is an insight event's type, and its error code a bounce's type."""
+    """A look-up's status is an insight event's type, and `report` gives it details."""
 
     def __init__(self, default_status="DELIVERY", session_token=None, **server):
         super().__init__(**server)
         self.default_status = default_status
         self.credentials = Credentials("AKIDEXAMPLE", secrets.token_urlsafe(30), session_token)
+        self._details = {}
         self.confirmed = []  # The tokens of subscriptions.
 
     def settings(self, **changes):
@@ -75,6 +75,12 @@ class FakeSes(HttpFake):
             kind.lower(): {"timestamp": iso_now(), **details},
         }
         return self.sign(Message=json.dumps(event))
+
+    def report(self, message, kind, **details):
+        """Ends its insights with a `Bounce` or a `Complaint`."""
+        assert not ParamValidator().validate({kind: details}, _shape("EventDetails")).has_errors()
+        self.set_status(message, kind.upper())
+        self._details[message.id] = {kind: details}
 
     def sign(self, version="2", **changes):
         envelope = {
@@ -111,7 +117,7 @@ class FakeSes(HttpFake):
         self._authenticate(request, body)
         require(request.path == "/v2/email/outbound-emails", 404, "Not found")
         fields = json.loads(body)
-        report = ParamValidator().validate(fields, _send_shape())
+        report = ParamValidator().validate(fields, _shape("SendEmailRequest"))
         require(not report.has_errors(), 400, report.generate_report(), "BadRequestException")
         tags = {tag["Name"]: tag["Value"] for tag in fields.get("EmailTags", ())}
         valid = all(re.fullmatch(r"[A-Za-z0-9_-]{1,256}", each) for each in (*tags, *tags.values()))
@@ -136,7 +142,7 @@ class FakeSes(HttpFake):
         last = {
             "Type": message.status or self.default_status,
             "Timestamp": time.time(),
-            "Details": {"Bounce": {"BounceType": message.error_code}} if message.error_code else {},
+            "Details": self._details.get(message.id, {}),
         }
         insight = {"Destination": message.to, "Events": [last, {"Type": "SEND"}]}
         return web.json_response({"MessageId": message.id, "Insights": [insight]})

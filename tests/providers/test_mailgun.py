@@ -1,4 +1,5 @@
 import asyncio
+import hmac
 import json
 
 import pytest
@@ -6,13 +7,14 @@ from aiohttp import web
 from mailgun.client import Client
 from mailgun.security import SecurityGuard
 
-from notify.testing import Reset
-from providers.base import BadCallback
+from notify.testing import CALLBACK_URL, Reset
+from providers.base import BadCallback, Site
 from schemas.outcomes import Fault, ReceiptStatus
 from tests.fakes.mailgun import DOMAIN
 from tests.providers.rigs import EMAIL
 
 TYPE = "mailgun"
+SITE = Site("acme", "main", CALLBACK_URL, "a key that never changes")
 
 
 async def test_the_sdk_builds_the_same_request_and_accepts_the_fakes_signature(rig, accepted):
@@ -55,6 +57,31 @@ async def test_a_good_signature_vouches_for_no_other_message_or_person(rig, acce
         assert await hear(rig.fake.callback(event)) == []
     with pytest.raises(BadCallback, match="timestamp"):
         await hear(rig.fake.callback(rig.fake.event(accepted), age=16 * 60))
+
+
+def complaints(provider, fake):
+    callback = fake.callback(fake.event(fake.accepted[0], "complained")).record()
+    provider.verify(callback)
+    return [signal.address for signal in provider.parse(callback)[1:]]
+
+
+@pytest.mark.parametrize("earlier_key", ["key-earlier", None])
+async def test_events_for_earlier_mail_outlive_a_change_of_signing_key(rig, build, earlier_key):
+    await build(rig.fake.settings(signing_key=earlier_key), SITE).send(rig.message())
+    elsewhere = Site("acme", "main", CALLBACK_URL, "another deployment's key")
+
+    assert complaints(build(rig.settings, SITE), rig.fake) == [EMAIL]
+    assert complaints(build(rig.settings, elsewhere), rig.fake) == []
+
+
+async def test_the_proof_that_the_first_release_made_is_still_accepted(rig, build):
+    provider = build(rig.settings, SITE)
+    await provider.send(call := rig.message())
+    text = f"notify acme {call.reference} {EMAIL}".encode()
+    proof = hmac.digest(rig.fake.signing_key.encode(), text, "sha256").hex()[:32]
+    rig.fake.accepted[0].fields["v:notify_proof"] = proof
+
+    assert complaints(provider, rig.fake) == [EMAIL]
 
 
 async def test_a_call_in_doubt_is_found_by_our_reference(rig, provider):

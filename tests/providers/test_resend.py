@@ -44,6 +44,7 @@ async def test_the_sdk_accepts_the_fakes_signatures(rig, accepted):
         ("bounced", PERMANENT, ["bounced", f"hard_bounce {EMAIL}"]),
         ("bounced", {**PERMANENT, "to": [EMAIL, "sam@example.com"]}, ["bounced"]),
         ("bounced", {"bounce": {"type": "Transient"}}, ["undelivered"]),
+        ("complained", {"to": [f'"N <n>" <{EMAIL}>']}, ["complained", f"complaint {EMAIL}"]),
         ("complained", {}, ["complained", f"complaint {EMAIL}"]),
         ("complained", {"tags": {"notify_tenant": "globex"}}, []),
     ],

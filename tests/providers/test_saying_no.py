@@ -9,7 +9,7 @@ from schemas.outcomes import ConsentSignal, Sent
 from schemas.vocabulary import Channel, SuppressionReason
 from tests.delivery.story import NOON, Story
 from tests.delivery.test_fallback_chains import POLICY, whatsapp_then_sms
-from tests.providers.rigs import RIGS
+from tests.providers.rigs import EMAIL, RIGS
 
 
 def suppressed_by(signal):
@@ -73,6 +73,12 @@ def dropped(reason):
     return lambda fake, m: fake.callback(CALLBACK_URL, fake.event(m, "dropped", reason=reason))
 
 
+def withheld_by_ses(subtype):
+    bounce = {"bounceType": "Permanent", "bounceSubType": subtype}
+    people = [{"emailAddress": EMAIL, "status": "5.1.1"}]
+    return lambda fake, m: fake.callback(m, "Bounce", **bounce, bouncedRecipients=people)
+
+
 def failed_at_meta(fake, message):
     return fake.callback(statuses=[fake.status(message, "failed", errors=[{"code": 131050}])])
 
@@ -84,6 +90,11 @@ def failed_at_meta(fake, message):
         ("twilio", lambda fake, m: fake.callback(m, "undelivered", 63014), False),
         ("twilio", lambda fake, m: fake.callback(m, "undelivered", 63050), False),
         ("vonage", lambda fake, m: fake.callback(m, "rejected", 9), True),
+        ("vonage", lambda fake, m: fake.callback(m, "failed", 4), True),
+        ("twilio", lambda fake, m: fake.callback(m, "undelivered", 30004), False),
+        ("ses", withheld_by_ses("OnAccountSuppressionList"), False),
+        ("ses", withheld_by_ses("UnsubscribedRecipient"), False),
+        ("sendgrid", dropped("A reason that is new to us"), False),
         ("meta", failed_at_meta, False),
         ("sendgrid", dropped("Unsubscribed Address"), True),
         ("sendgrid", dropped("Spam Reporting Address"), True),

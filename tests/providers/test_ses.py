@@ -8,6 +8,7 @@ from tests.fakes.ses import FakeSes
 from tests.providers.rigs import EMAIL
 
 TYPE = "ses"
+LISTED = "OnAccountSuppressionList"
 
 
 def bounce(kind, status):
@@ -30,6 +31,11 @@ async def test_a_session_token_is_signed_and_never_stored(rig, build):
         ("Bounce", bounce("Permanent", "5.1.1"), ["bounced", f"hard_bounce {EMAIL}"]),
         ("Bounce", bounce("Permanent", "5.7.1"), ["undelivered"]),
         ("Bounce", bounce("Transient", None), ["undelivered"]),
+        (
+            "Complaint",
+            {"complainedRecipients": [{"emailAddress": EMAIL}], "complaintSubType": LISTED},
+            ["undelivered", f"complaint {EMAIL}"],
+        ),
         ("Rendering Failure", {}, ["undelivered"]),
         ("DeliveryDelay", {}, ["deferred"]),
         ("Complaint", {"complaintFeedbackType": "not-spam"}, ["unknown"]),
@@ -51,7 +57,7 @@ async def test_another_tenants_event_is_ignored(rig, build, hear):
 
 
 async def test_a_look_up_reports_a_dead_address(rig, provider, accepted):
-    rig.fake.set_status(accepted, "BOUNCE", "PERMANENT")
+    rig.fake.report(accepted, "Bounce", BounceType="PERMANENT", BounceSubType="General")
 
     assert (await provider.look_up(accepted.id, "")).status is ReceiptStatus.BOUNCED
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from pydantic import Field
 
 from providers.adapters.mailgun import webhooks
-from providers.adapters.mailgun.webhooks import PROOF_TAG, SigningKey
+from providers.adapters.mailgun.webhooks import PROOF_TAG, Proofs
 from providers.base import Message, ProviderEvents, Site, receipts_from
 from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, most_significant
@@ -41,14 +41,12 @@ class Mailgun(EmailApi[MailgunSettings]):
 
     def __init__(self, settings: MailgunSettings, site: Site) -> None:
         super().__init__(settings, site)
-        self._key = SigningKey(settings.signing_key, site.tenant) if settings.signing_key else None
+        self._proofs = Proofs(site, settings.signing_key)
 
     @property
     def capabilities(self) -> Capabilities:
-        polls = self.settings.look_up
-        return receipts_from(
-            self.settings, callbacks=bool(self._key), by_id=polls, by_reference=polls
-        )
+        signed, polls = bool(self.settings.signing_key), self.settings.look_up
+        return receipts_from(self.settings, callbacks=signed, by_id=polls, by_reference=polls)
 
     def standing_headers(self) -> dict[str, str]:
         return basic("api", self.settings.api_key)
@@ -56,8 +54,8 @@ class Mailgun(EmailApi[MailgunSettings]):
     async def submit(self, message: Message, people: Parties) -> Outcome:
         domain, to = self.settings.domain, people.to.address
         form = {"to": to, f"v:{REFERENCE_TAG}": message.reference}
-        if self._key:
-            form[f"v:{PROOF_TAG}"] = self._key.proof(message.reference, to)
+        if proof := self._proofs.make(message.reference, to):
+            form[f"v:{PROOF_TAG}"] = proof
         # Mailgun keeps our Message-ID as its id, so a call in doubt can be looked up.
         mime = compose(message.content, people, f"<{message.reference}@{domain}>")
         content_type, body = encode_multipart(form, "message", mime)
@@ -86,7 +84,8 @@ class Mailgun(EmailApi[MailgunSettings]):
         return most_significant(each for each in receipts if each.provider_message_id == wanted)
 
     def verify(self, callback: Callback) -> None:
-        configured(self._key, "signing_key").verify(callback, self.settings.callback_tolerance)
+        key = configured(self.settings.signing_key, "signing_key")
+        webhooks.verify(callback, key, self.settings.callback_tolerance)
 
     def parse(self, callback: Callback) -> ProviderEvents:
-        return webhooks.parse(callback, configured(self._key, "signing_key"))
+        return webhooks.parse(callback, self._proofs)

@@ -7,13 +7,14 @@ until its time is stale, and about no other.
 """
 
 import hmac
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import replace
 from pydantic import SecretStr
 
-from providers.base import ProviderEvents
+from providers.base import ProviderEvents, Site
 from providers.common import untrusted
 from providers.common.events import REFERENCE_TAG, blames_the_address, with_consent
 from providers.common.signatures import require_fresh, require_match, signed_bytes
@@ -39,28 +40,42 @@ _SUPPRESSION_REASONS = {
 }
 
 
-class SigningKey:
-    """Verifies Mailgun's signatures, and makes the proof that each message carries."""
+class Proofs:
+    """Makes the proof that each message carries, and checks the one in an event."""
 
-    def __init__(self, secret: SecretStr, tenant: str) -> None:
-        self._key = secret.get_secret_value().encode()
-        self._tenant = tenant
+    def __init__(self, site: Site, signing_key: SecretStr | None) -> None:
+        # Events can come months later, so the key that never changes is preferred. Mail that
+        # 0.1.0 sent has a proof made with the signing key.
+        keys = (site.proof_key, signing_key.get_secret_value() if signing_key else "")
+        self._keys = [key for key in keys if key]
+        self._tenant = site.tenant
 
-    def proof(self, reference: object, recipient: object) -> str:
+    def make(self, reference: str, recipient: str) -> str | None:
+        return next(self._under_each_key(reference, recipient), None)
+
+    def accepts(self, proof: object, reference: object, recipient: object) -> bool:
+        offered = signed_bytes(str(proof))
+        expected = self._under_each_key(reference, recipient)
+        return any(hmac.compare_digest(each.encode(), offered) for each in expected)
+
+    def _under_each_key(self, reference: object, recipient: object) -> Iterator[str]:
         # It starts with a letter, so it can never pass for a signature of Mailgun's.
-        return self._sign(f"notify {self._tenant} {reference} {str(recipient).lower()}")[:32]
+        text = f"notify {self._tenant} {reference} {str(recipient).lower()}"
+        return (_sign(key, text)[:32] for key in self._keys)
 
-    def verify(self, callback: Callback, tolerance: timedelta) -> None:
-        signature = untrusted.mapping(untrusted.json_object(callback.body).get("signature"))
-        timestamp = str(signature.get("timestamp"))
-        require_fresh(timestamp, callback, tolerance)
-        expected = self._sign(f"{timestamp}{signature.get('token')}").encode()
-        # A subaccount's events are signed by its parent's key too.
-        offered = [str(signature.get(name)) for name in ("signature", "parent-signature")]
-        require_match([expected], offered)
 
-    def _sign(self, text: str) -> str:
-        return hmac.digest(self._key, signed_bytes(text), "sha256").hex()
+def verify(callback: Callback, signing_key: SecretStr, tolerance: timedelta) -> None:
+    signature = untrusted.mapping(untrusted.json_object(callback.body).get("signature"))
+    timestamp = str(signature.get("timestamp"))
+    require_fresh(timestamp, callback, tolerance)
+    expected = _sign(signing_key.get_secret_value(), f"{timestamp}{signature.get('token')}")
+    # A subaccount's events are signed by its parent's key too.
+    offered = [str(signature.get(name)) for name in ("signature", "parent-signature")]
+    require_match([expected.encode()], offered)
+
+
+def _sign(key: str, text: str) -> str:
+    return hmac.digest(key.encode(), signed_bytes(text), "sha256").hex()
 
 
 def message_id(value: object) -> str | None:
@@ -68,12 +83,11 @@ def message_id(value: object) -> str | None:
     return untrusted.token(value.strip("<>")) if isinstance(value, str) else None
 
 
-def parse(callback: Callback, key: SigningKey) -> ProviderEvents:
+def parse(callback: Callback, proofs: Proofs) -> ProviderEvents:
     event = untrusted.mapping(untrusted.json_object(callback.body).get("event-data"))
     variables = untrusted.mapping(event.get("user-variables"))
     recipient = event.get("recipient")
-    expected = key.proof(variables.get(REFERENCE_TAG), recipient).encode()
-    if not hmac.compare_digest(expected, signed_bytes(str(variables.get(PROOF_TAG)))):
+    if not proofs.accepts(variables.get(PROOF_TAG), variables.get(REFERENCE_TAG), recipient):
         return []
     parsed = receipt(event)
     if not (parsed.provider_message_id or "").startswith(f"{parsed.reference}@"):
@@ -104,4 +118,6 @@ def receipt(event: dict[str, Any]) -> Receipt:
         text,
         untrusted.epoch_time(event.get("timestamp")),
         opted_out=status is ReceiptStatus.UNDELIVERED and reason in _SUPPRESSION_REASONS,
+        # Only the reason tells an opt-out from any other failure.
+        declined=status is ReceiptStatus.UNDELIVERED and word == "failed" and reason is None,
     )

@@ -5,11 +5,11 @@ import hmac
 from msgspec.structs import replace
 from pydantic import Field
 
-from providers.adapters.postmark import webhooks
+from providers.adapters.postmark import history, webhooks
 from providers.adapters.postmark.codes import FAULTS, NO_SUCH_MESSAGE, UNVERIFIED_SENDER
 from providers.base import Message, ProviderEvents, receipts_from
 from providers.common import untrusted
-from providers.common.events import REFERENCE_TAG, TENANT_TAG, most_significant
+from providers.common.events import REFERENCE_TAG, TENANT_TAG
 from providers.common.signatures import configured, require_match, signed_bytes
 from providers.http.api import ApiSettings
 from providers.http.response import Response
@@ -20,7 +20,7 @@ from providers.mail.api import EmailApi
 from providers.mail.extras import attachments, base64_text, unsubscribe_headers
 from providers.mail.mailbox import Parties, one_line
 from schemas.content import Attachment
-from schemas.outcomes import Callback, Capabilities, Outcome, Receipt, ReceiptStatus, Sent
+from schemas.outcomes import Callback, Capabilities, Outcome, Receipt, Sent
 
 _SIGNATURE = "x-notify-signature"
 
@@ -79,20 +79,9 @@ class Postmark(EmailApi[PostmarkSettings]):
         if isinstance(response, Response) and response.fields().get("ErrorCode") == NO_SUCH_MESSAGE:
             return None
         found = looked_up(response)
-        word = untrusted.token(found.get("Status")) or "unknown"
-        status = webhooks.HISTORY.get(word, ReceiptStatus.UNKNOWN)
-        history = [Receipt(status, word, message_id)]
-        for event in untrusted.mappings(found.get("MessageEvents")):
-            word = untrusted.token(event.get("Type")) or "unknown"
-            status = webhooks.HISTORY.get(word, ReceiptStatus.UNKNOWN)
-            details = untrusted.mapping(event.get("Details"))
-            if word == "Bounced" and (bounce := untrusted.path_segment(details.get("BounceID"))):
-                # Only the bounce's own record tells a dead address from an out-of-office reply.
-                record = looked_up(await self.get(f"/bounces/{bounce}"))
-                history.append(webhooks.receipt({**record, "RecordType": "Bounce"}))
-            else:
-                history.append(Receipt(status, word, message_id))
-        return most_significant(history)
+        events = untrusted.mappings(found.get("MessageEvents"))
+        bounces = [await self._bounce(each) for each in history.bounce_ids(events)]
+        return history.summary(message_id, found.get("Status"), events, bounces)
 
     def verify(self, callback: Callback) -> None:
         """Postmark signs nothing, so the webhook's URL holds a login."""
@@ -115,6 +104,11 @@ class Postmark(EmailApi[PostmarkSettings]):
 
     def _sign(self, callback: Callback) -> str:
         return hmac.digest(self._password(), signed_bytes(callback.body), "sha256").hex()
+
+    async def _bounce(self, bounce_id: str) -> Receipt:
+        """Only a bounce's own record tells a dead address from a no or an out-of-office reply."""
+        record = looked_up(await self.get(f"/bounces/{bounce_id}"))
+        return webhooks.receipt({**record, "RecordType": "Bounce"})
 
     async def _search(self, reference: str) -> object:
         query = {

@@ -1,4 +1,4 @@
-"""Postmark's webhooks and message histories, in our terms."""
+"""Postmark's webhooks, in our terms."""
 
 from typing import Any
 
@@ -8,18 +8,6 @@ from providers.common.events import REFERENCE_TAG, event_id, is_ours, with_conse
 from schemas.outcomes import Callback, ConsentSignal, Receipt, ReceiptStatus
 from schemas.vocabulary import Channel, SuppressionReason
 
-HISTORY = {
-    "Queued": ReceiptStatus.QUEUED,
-    "Processed": ReceiptStatus.SENT,
-    "Sent": ReceiptStatus.SENT,
-    "Transient": ReceiptStatus.DEFERRED,
-    "Delivered": ReceiptStatus.DELIVERED,
-    "Opened": ReceiptStatus.OPENED,
-    "LinkClicked": ReceiptStatus.CLICKED,
-    "Bounced": ReceiptStatus.UNDELIVERED,
-    "Blocked": ReceiptStatus.UNDELIVERED,
-    "Failed": ReceiptStatus.UNDELIVERED,
-}
 # By RecordType or, for a bounce, by its Type. An automatic reply is no failure, so is not here.
 _STATUSES = {
     "Delivery": ReceiptStatus.DELIVERED,

@@ -1,6 +1,7 @@
 """Email through Resend, which de-duplicates on our key."""
 
 from datetime import timedelta
+from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
@@ -90,17 +91,33 @@ class Resend(EmailApi[ResendSettings]):
             return None
         if is_missing(response := await self.get(f"/emails/{provider_message_id}")):
             return None
-        word = untrusted.token(looked_up(response).get("last_event")) or "unknown"
+        found = looked_up(response)
+        word = untrusted.token(found.get("last_event")) or "unknown"
         status = STATUSES.get(word, ReceiptStatus.UNKNOWN)
-        return most_significant(
-            [Receipt(status, word, provider_message_id, declined=word == SUPPRESSED)]
-        )
+        receipt = Receipt(status, word, provider_message_id, declined=word == SUPPRESSED)
+        if word == "bounced":
+            return await self._explain(receipt, webhooks.only_recipient(found))
+        return most_significant([receipt])
 
     def verify(self, callback: Callback) -> None:
         verify_webhook(configured(self._key, "signing_secret"), callback, "svix")
 
     def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback, self.tenant_tag)
+
+    async def _explain(self, bounce: Receipt, address: str | None) -> Receipt:
+        """Only the address's entry on Resend's list shows that a bounce was permanent."""
+        if address is None:
+            return bounce
+        response = await self.get(f"/suppressions/{quote(address, safe='')}")
+        # It is not listed, or the list is closed to this team. An opt-out would be `suppressed`.
+        if isinstance(response, Response) and response.status in (401, 403, 404):
+            return bounce
+        entry = looked_up(response)
+        if entry.get("origin") != "bounce":
+            return replace(bounce, declined=True)
+        dead = entry.get("source_id") == bounce.provider_message_id
+        return replace(bounce, status=ReceiptStatus.BOUNCED) if dead else bounce
 
 
 def _attachment(file: Attachment) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """Resend's webhooks and email statuses, in our terms."""
 
+from typing import Any
+
 from providers.base import ProviderEvents
 from providers.common import untrusted
 from providers.common.events import is_ours, with_consent
@@ -40,7 +42,14 @@ def parse(callback: Callback, tenant_tag: str) -> ProviderEvents:
         occurred_at=untrusted.iso_time(event.get("created_at")),
         declined=word == SUPPRESSED,
     )
-    # Other software's mail may have several recipients, and the event does not say which.
-    to = data.get("to")
-    address = to[0] if isinstance(to, list) and len(to) == 1 else None
-    return with_consent(receipt, Channel.EMAIL, address, callback.headers.get("svix-id"))
+    event_id = callback.headers.get("svix-id")
+    return with_consent(receipt, Channel.EMAIL, only_recipient(data), event_id)
+
+
+def only_recipient(email: dict[str, Any]) -> str | None:
+    """Other software's mail may have several recipients, and an event does not say which."""
+    to = email.get("to")
+    if not isinstance(to, list) or len(to) != 1 or not (mailbox := untrusted.address(to[0])):
+        return None
+    # It comes back as it was sent, which may be with a name.
+    return mailbox.rpartition("<")[2].removesuffix(">")

@@ -1,8 +1,9 @@
 """Email through SendGrid's v3 API."""
 
 from datetime import timedelta
+from urllib.parse import quote
 
-from providers.adapters.sendgrid import webhooks
+from providers.adapters.sendgrid import activity, webhooks
 from providers.adapters.sendgrid.codes import refusal_of
 from providers.adapters.sendgrid.webhooks import message_id
 from providers.base import Message, ProviderEvents, Site, per_second, receipts_from
@@ -26,13 +27,6 @@ from schemas.outcomes import (
     Sent,
 )
 from schemas.units import Duration
-
-_ACTIVITY_STATUSES = {
-    "processed": ReceiptStatus.QUEUED,
-    "processing": ReceiptStatus.QUEUED,
-    "delivered": ReceiptStatus.DELIVERED,
-    "not_delivered": ReceiptStatus.UNDELIVERED,
-}
 
 
 class SendGridSettings(ApiSettings):
@@ -88,8 +82,11 @@ class SendGrid(EmailApi[SendGridSettings]):
             their_id = message_id(item.get("msg_id"))
             if echoed or their_id == provider_message_id:
                 word = untrusted.token(item.get("status")) or "unknown"
-                status = _ACTIVITY_STATUSES.get(word, ReceiptStatus.UNKNOWN)
-                return Receipt(status, word, their_id, echoed)
+                status = activity.STATUSES.get(word, ReceiptStatus.UNKNOWN)
+                receipt = Receipt(status, word, their_id, echoed)
+                if status is ReceiptStatus.UNDELIVERED:
+                    return await self._explain(receipt, str(item.get("msg_id")))
+                return receipt
         return None
 
     def verify(self, callback: Callback) -> None:
@@ -98,6 +95,11 @@ class SendGrid(EmailApi[SendGridSettings]):
 
     def parse(self, callback: Callback) -> ProviderEvents:
         return webhooks.parse(callback, self.site.tenant)
+
+    async def _explain(self, failure: Receipt, full_id: str) -> Receipt | None:
+        """Only the message's own events tell an opt-out from a bounce."""
+        found = looked_up(await self.get(f"/v3/messages/{quote(full_id, safe='')}"))
+        return activity.explained(failure, listed(found, "events"))
 
     def _mail(self, message: Message, people: Parties) -> dict[str, object]:
         arguments = {REFERENCE_TAG: message.reference, TENANT_TAG: self.site.tenant}

@@ -36,6 +36,14 @@ _DROP_REASONS = {
     "Spam Reporting Address": SuppressionReason.COMPLAINT,
     "Unsubscribed Address": SuppressionReason.OPT_OUT,
 }
+# A drop for any other reason, or for none, may be a person's no.
+_IMPERSONAL_DROPS = (
+    "Bounced Address",
+    "Invalid",
+    "Invalid SMTPAPI header",
+    "Recipient List over Package Quota",
+    "Spam Content",
+)
 _OUR_FAULT_CLASSES = ("Content", "Reputation", "Technical", "Frequency or Volume Too High")
 
 
@@ -70,27 +78,35 @@ def parse(callback: Callback, tenant: str) -> ProviderEvents:
     return [each for event in events if is_ours(event, tenant) for each in _read(event)]
 
 
+def receipt(kind: str, event: dict[str, Any]) -> Receipt:
+    code = untrusted.token(event.get("status"))
+    detail = untrusted.text(event.get("reason") or event.get("response"))
+    dead = kind == "bounce" and _is_dead_address(event, code)
+    return Receipt(
+        ReceiptStatus.BOUNCED if dead else _STATUSES.get(kind, ReceiptStatus.UNKNOWN),
+        kind,
+        message_id(event.get("sg_message_id")),
+        untrusted.our_reference(event.get(REFERENCE_TAG)),
+        code,
+        detail,
+        untrusted.epoch_time(event.get("timestamp")),
+        opted_out=kind == "dropped" and detail in _DROP_REASONS,
+        declined=kind == "dropped" and detail not in (*_DROP_REASONS, *_IMPERSONAL_DROPS),
+    )
+
+
 def _read(event: dict[str, Any]) -> ProviderEvents:
     if (kind := untrusted.token(event.get("event"))) is None:
         return []
-    status = _STATUSES.get(kind, ReceiptStatus.UNKNOWN)
-    code = untrusted.token(event.get("status"))
-    detail = untrusted.text(event.get("reason") or event.get("response"))
-    reason = _DROP_REASONS.get(detail or "") if kind == "dropped" else _REASONS.get(kind)
-    if kind == "bounce" and _is_dead_address(event, code):
-        status, reason = ReceiptStatus.BOUNCED, SuppressionReason.HARD_BOUNCE
-
-    events: ProviderEvents = []
-    at = untrusted.epoch_time(event.get("timestamp"))
-    their_id = message_id(event.get("sg_message_id"))
-    reference = untrusted.our_reference(event.get(REFERENCE_TAG))
-    if their_id or reference:  # A late bounce may name only the address.
-        opted_out = kind == "dropped" and reason is not None
-        events.append(Receipt(status, kind, their_id, reference, code, detail, at, opted_out))
+    parsed = receipt(kind, event)
+    reason = _DROP_REASONS.get(parsed.message or "") if parsed.opted_out else _REASONS.get(kind)
+    if parsed.status is ReceiptStatus.BOUNCED:
+        reason = SuppressionReason.HARD_BOUNCE
+    # A late bounce may name only the address.
+    events: ProviderEvents = [parsed] if parsed.provider_message_id or parsed.reference else []
     if reason and (address := untrusted.address(event.get("email"))):
-        events.append(
-            ConsentSignal(Channel.EMAIL, address, reason, _event_id(event), occurred_at=at)
-        )
+        key, at = _event_id(event), parsed.occurred_at
+        events.append(ConsentSignal(Channel.EMAIL, address, reason, key, occurred_at=at))
     return events
 
 

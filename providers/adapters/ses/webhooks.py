@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from providers.base import ProviderEvents
 from providers.common import untrusted
 from providers.common.events import (
@@ -9,10 +11,11 @@ from providers.common.events import (
     blames_the_address,
     is_ours,
     most_significant,
+    unexplained,
     with_consent,
 )
 from schemas.outcomes import Callback, Receipt, ReceiptStatus
-from schemas.vocabulary import Channel
+from schemas.vocabulary import Channel, SuppressionReason
 
 # Events say "DeliveryDelay" and "Rendering Failure"; insights say "DELIVERY_DELAY".
 _STATUSES = {
@@ -26,12 +29,24 @@ _STATUSES = {
     "click": ReceiptStatus.CLICKED,
     "complaint": ReceiptStatus.COMPLAINED,
 }
+# With these subtypes SES sent nothing. Its lists hold complaints as well as bounces.
+_WITHHELD = ("onaccountsuppressionlist", "ontenantsuppressionlist", "unsubscribedrecipient")
 
 
-def _status(word: str, bounce_type: object, code: str | None = None) -> ReceiptStatus:
-    if str(bounce_type).lower() == "permanent" and blames_the_address(code):
-        return ReceiptStatus.BOUNCED
-    return _STATUSES.get(word.replace("_", "").lower(), ReceiptStatus.UNKNOWN)
+def _folded(word: object) -> str:
+    return str(word).replace("_", "").lower()
+
+
+def _classified(receipt: Receipt, bounce_type: object, subtype: object) -> Receipt:
+    """The receipt, with the status that SES's words for it mean."""
+    status = _STATUSES.get(_folded(receipt.provider_status), ReceiptStatus.UNKNOWN)
+    if _folded(subtype) in _WITHHELD:
+        complained = status is ReceiptStatus.COMPLAINED
+        return replace(
+            receipt, status=ReceiptStatus.UNDELIVERED, opted_out=complained, declined=not complained
+        )
+    dead = _folded(bounce_type) == "permanent" and blames_the_address(receipt.code)
+    return replace(receipt, status=ReceiptStatus.BOUNCED if dead else status)
 
 
 def parse(callback: Callback, tenant: str) -> ProviderEvents:
@@ -50,21 +65,23 @@ def parse(callback: Callback, tenant: str) -> ProviderEvents:
     people = detail.get("bouncedRecipients") or detail.get("complainedRecipients")
     if detail.get("complaintFeedbackType") == "not-spam":
         word, people = "NotSpam", None
+    subtype = detail.get("bounceSubType") or detail.get("complaintSubType")
+    reason = SuppressionReason.COMPLAINT if word == "Complaint" else None
     events: ProviderEvents = []
     for place, person in enumerate(untrusted.mappings(people) or [{}]):
-        code = untrusted.token(person.get("status"))
         receipt = Receipt(
-            _status(word, detail.get("bounceType"), code),
+            ReceiptStatus.UNKNOWN,
             word,
             untrusted.token(mail.get("messageId")),
             untrusted.our_reference(tags.get(REFERENCE_TAG)),
-            code,
+            untrusted.token(person.get("status")),
             untrusted.text(person.get("diagnosticCode") or detail.get("reason")),
             untrusted.iso_time(detail.get("timestamp")),
         )
+        receipt = _classified(receipt, detail.get("bounceType"), subtype)
         feedback = untrusted.token(detail.get("feedbackId"))
         key = feedback and f"{feedback}/{place}"
-        events += with_consent(receipt, Channel.EMAIL, person.get("emailAddress"), key)
+        events += with_consent(receipt, Channel.EMAIL, person.get("emailAddress"), key, reason)
     return events
 
 
@@ -78,9 +95,14 @@ def insight(found: dict[str, Any]) -> Receipt | None:
 
 def _insight_event(event: dict[str, Any], message_id: str | None) -> Receipt:
     word = untrusted.token(event.get("Type")) or "unknown"
-    bounce = untrusted.mapping(untrusted.mapping(event.get("Details")).get("Bounce"))
+    details = untrusted.mapping(event.get("Details"))
+    bounce, complaint = (untrusted.mapping(details.get(name)) for name in ("Bounce", "Complaint"))
+    if complaint.get("ComplaintFeedbackType") == "not-spam":
+        word = "NotSpam"
     text = untrusted.text(bounce.get("DiagnosticCode"))
-    code = untrusted.enhanced_code(text)
-    status = _status(word, bounce.get("BounceType"), code)
-    at = untrusted.epoch_time(event.get("Timestamp"))
-    return Receipt(status, word, message_id, None, code, text, at)
+    code, at = untrusted.enhanced_code(text), untrusted.epoch_time(event.get("Timestamp"))
+    receipt = Receipt(ReceiptStatus.UNKNOWN, word, message_id, None, code, text, at)
+    subtype = bounce.get("BounceSubType") or complaint.get("ComplaintSubType")
+    if word == "BOUNCE" and not (subtype or code):
+        return unexplained(replace(receipt, status=ReceiptStatus.UNDELIVERED))
+    return _classified(receipt, bounce.get("BounceType"), subtype)

@@ -34,6 +34,7 @@ FAULTS = {
     "30006": Fault.RECIPIENT,  # A landline.
     "63003": Fault.RECIPIENT,  # Not on WhatsApp.
     "21610": Fault.OPT_OUT,
+    "30004": Fault.DECLINED,  # Blocked. Among the causes are an opt-out and a do-not-call list.
     "63014": Fault.DECLINED,  # They blocked the sender.
     "63033": Fault.DECLINED,  # They stopped marketing.
     "63050": Fault.DECLINED,

@@ -11,6 +11,7 @@ from providers.adapters.twilio.codes import THROTTLES, fault_of, rates_of
 from providers.adapters.twilio.webhooks import REFERENCE_PARAMETER, WHATSAPP_PREFIX
 from providers.base import LookUpFailed, Message, ProviderEvents, Site, receipts_from
 from providers.common import untrusted
+from providers.common.events import unexplained
 from providers.http.api import ApiProvider, ApiSettings
 from providers.http.forms import as_strings
 from providers.http.response import Response
@@ -97,9 +98,11 @@ class Twilio(ApiProvider[TwilioSettings]):
         found = looked_up(response)
         if "status" not in found:
             raise LookUpFailed("the provider's answer had no status")
-        return webhooks.receipt(
+        receipt = webhooks.receipt(
             provider_message_id, found["status"], found.get("error_code"), found.get("from")
         )
+        explained = receipt.code or receipt.provider_status == "canceled"
+        return receipt if explained else unexplained(receipt)
 
     def verify(self, callback: Callback) -> None:
         webhooks.verify(callback, self.settings.auth_token.get_secret_value().encode())

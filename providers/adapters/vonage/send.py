@@ -11,6 +11,7 @@ from providers.adapters.vonage.codes import outcome_of
 from providers.adapters.vonage.webhooks import SignatureMethod
 from providers.base import Message, ProviderEvents, Site, per_second, receipts_from
 from providers.common import untrusted
+from providers.common.events import unexplained
 from providers.common.signatures import configured
 from providers.http.response import Response
 from providers.http.settings import BaseUrl, Credential, basic
@@ -95,7 +96,9 @@ class Vonage(TwoWayApi[VonageSettings]):
         for record in listed(looked_up(response), "records"):
             if record.get("message_id") == provider_message_id:
                 status, code = record.get("status"), record.get("error_code")
-                return webhooks.receipt(provider_message_id, status, code)
+                receipt = webhooks.receipt(provider_message_id, status, code)
+                explained = receipt.code not in (None, "0") or status == "expired"
+                return receipt if explained else unexplained(receipt)
         return None
 
     def verify(self, callback: Callback) -> None:

@@ -23,8 +23,8 @@ _STATUSES = {
     "failed": ReceiptStatus.UNDELIVERED,
     "rejected": ReceiptStatus.UNDELIVERED,
 }
-_DEAD_NUMBER = ("3", "4")  # No longer active, and barred.
-_OPTED_OUT = "9"
+_DEAD_NUMBER = "3"
+_OPTED_OUT = ("4", "9")  # Barred by the user, and opted out.
 
 
 def _fields(callback: Callback) -> dict[str, str]:
@@ -55,12 +55,12 @@ def receipt(message_id: object, status: object, code: object, reference: object 
     ours = _STATUSES.get(word, ReceiptStatus.UNKNOWN)
     error = untrusted.token(code) if ours is ReceiptStatus.UNDELIVERED else None
     return Receipt(
-        ReceiptStatus.BOUNCED if error in _DEAD_NUMBER else ours,
+        ReceiptStatus.BOUNCED if error == _DEAD_NUMBER else ours,
         word,
         untrusted.token(message_id),
         untrusted.our_reference(reference),
         error,
-        opted_out=error == _OPTED_OUT,
+        opted_out=error in _OPTED_OUT,
     )
 
 
