@@ -1,5 +1,6 @@
 """Kafka's id for each topic. A topic that is mirrored, or deleted and made again, has another."""
 
+import random
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -73,14 +74,21 @@ class _Describe(_Request[metadata.MetadataRequest_v4 | _RequestV10]):  # type: i
 
 async def identify_topics(client: Any, topics: Iterable[str]) -> dict[str, TopicIdentity]:
     """Those that exist. `client` is the `_client` of an aiokafka consumer or admin client."""
-    if (node := client.get_random_node()) is None:
-        raise KafkaConnectionError("no broker is known")
-    response = await client.send(node, _Describe(list(topics)))
+    response = await client.send(await _reachable_broker(client), _Describe(list(topics)))
     return {
         topic["topic"]: TopicIdentity(_text_of(topic.get("id")), len(topic["partitions"]))
         for topic in response.to_object()["topics"]
         if topic["partitions"]
     }
+
+
+async def _reachable_broker(client: Any) -> int:
+    """The metadata goes on listing a dead broker for a while."""
+    nodes: list[int] = [broker.nodeId for broker in client.cluster.brokers()]
+    for node in random.sample(nodes, len(nodes)):
+        if await client.ready(node):
+            return node
+    raise KafkaConnectionError("no broker can be reached")
 
 
 def _text_of(uuid: dict[str, int] | None) -> str:
