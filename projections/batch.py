@@ -11,11 +11,12 @@ from psycopg.rows import tuple_row
 from projections.bulk import BulkWriter, CopyTarget, Row
 from projections.database import QUERIES, Connection
 from projections.fold import DeliveryRow, Fold, decode_snapshot
+from projections.placement import Share
 from schemas.answers import Rejection
 from schemas.consent import ConsentRow, PauseRow, RecipientRow
 from schemas.content import Content
 from schemas.events import Accepted
-from schemas.log import decode_event
+from schemas.log import LogEvent, decode_event
 from schemas.public_events import as_json
 from streams.client.connection import KafkaRecord
 from streams.table import is_row
@@ -29,14 +30,15 @@ OUTBOX = CopyTarget("outbox", ("id",))
 RECEIPT = CopyTarget("provider_receipt", ("provider_message_id", "provider", "status", "tenant"))
 SUPPRESSION = CopyTarget("suppression", ("recipient_hash", "reason", "scope", "category"))
 PAUSE = CopyTarget("pause", ("key",))
-REJECTION = CopyTarget("rejection", ("topic", "partition", "offset"))
+REJECTION = CopyTarget("rejection", ("topic", "partition", "offset", "rejected_at"))
 AUDIT = CopyTarget("notification_audit", ("log_partition", "log_offset"))
 OFFSET = CopyTarget("projector_offset", ("topic", "partition"))
+ABSENT = CopyTarget("absent_tenant", ("tenant",))
 LIST = CopyTarget("list", ("id",))
 LIST_REFUSAL = CopyTarget("list_refusal", ("list_id", "line"))
 TARGETS = (
     *(DELIVERY, ATTEMPT, OUTBOX, RECEIPT, SUPPRESSION, PAUSE),
-    *(REJECTION, AUDIT, LIST, LIST_REFUSAL, OFFSET),
+    *(REJECTION, AUDIT, LIST, LIST_REFUSAL, ABSENT, OFFSET),
 )
 
 _decode_content = msgspec.json.Decoder(Content).decode
@@ -44,29 +46,21 @@ _decode_consent = msgspec.json.Decoder[ConsentRow](ConsentRow).decode
 
 
 class BatchWriter:
-    """Writes each topic's records to Postgres, inside the caller's transaction.
+    """Writes each topic's records to Postgres, inside the caller's transaction."""
 
-    `is_ours` picks this database's tenants.
-    """
-
-    def __init__(self, connection: Connection, is_ours: Callable[[str | None], bool]) -> None:
-        self._connection, self._is_ours = connection, is_ours
+    def __init__(self, connection: Connection, share: Share) -> None:
+        self._connection, self.share = connection, share
         self.bulk = BulkWriter(connection)
 
     async def write_log(self, records: list[KafkaRecord]) -> None:
-        read = [pair for pair in _decoded(records, decode_event) if self._is_ours(pair[1].tenant)]
-        opened: set[str] = set()
-        continued: set[str] = set()
-        for _, event in read:
-            if type(event) is Accepted:
-                opened.add(event.notification_id)
-            elif event.notification_id and event.notification_id not in opened:
-                continued.add(event.notification_id)
-        fold = Fold(await self._stored(continued))
-        for record, event in read:
-            fold.add(event, record.partition, record.offset)
+        read, ours = list(_decoded(records, decode_event)), self.share.with_history
+        fold = await self._fold([pair for pair in read if pair[1].tenant in ours])
         if fold.orphans:
             log.error("projector.events_without_history", count=fold.orphans)
+        if moved := self.share.moved_away:
+            later = [(r, e) for r, e in read if e.tenant in moved and type(e) is not Accepted]
+            fold.deliveries |= (await self._fold(later)).deliveries
+        await self._note_passed_over({event.tenant for _, event in read})
         await self.bulk.insert(DELIVERY, fold.delivery_rows())
         await self.bulk.insert(ATTEMPT, fold.attempt_rows(new=True))
         await self.bulk.upsert(ATTEMPT, fold.attempt_rows(new=False))
@@ -80,7 +74,10 @@ class BatchWriter:
     async def write_outbox(self, records: list[KafkaRecord]) -> None:
         latest = _latest(records, _decode_content)
         await self.bulk.delete(OUTBOX, [key for key, content in latest.items() if content is None])
-        rows = [_outbox_row(key, c) for key, c in latest.items() if c and self._is_ours(c.tenant)]
+        await self._note_passed_over({content.tenant for content in latest.values() if content})
+        rows = [
+            _outbox_row(key, c) for key, c in latest.items() if c and c.tenant in self.share.own
+        ]
         await self.bulk.insert(OUTBOX, rows)
 
     async def write_consent(self, records: list[KafkaRecord]) -> None:
@@ -93,7 +90,7 @@ class BatchWriter:
                 pauses.append(
                     (key, switch.tenant, switch.channel, switch.provider, row.reason, row.at)
                 )
-            elif isinstance(row, RecipientRow) and self._is_ours(row.tenant):
+            elif isinstance(row, RecipientRow) and row.tenant in self.share.own:
                 suppressions += [
                     (
                         key,
@@ -112,14 +109,18 @@ class BatchWriter:
         for target, rows in ((SUPPRESSION, suppressions), (PAUSE, pauses)):
             await self.bulk.delete(target, latest)
             await self.bulk.insert(target, rows)
+        await self._note_passed_over(
+            {row.tenant for row in latest.values() if isinstance(row, RecipientRow)}
+        )
 
     async def write_rejections(self, records: list[KafkaRecord]) -> None:
+        tenant_id = self.share.placement.tenant_id
         rows = [
             (
                 r.topic,
                 r.partition,
                 r.offset,
-                r.tenant,
+                tenant,
                 r.idempotency_key,
                 r.code,
                 r.field,
@@ -127,9 +128,27 @@ class BatchWriter:
                 r.occurred_at,
             )
             for _, r in _decoded(records, _decode_rejection)
-            if self._is_ours(r.tenant)
+            if self.share.takes_rejections_of(tenant := r.tenant and tenant_id(r.tenant))
         ]
         await self.bulk.upsert(REJECTION, rows, replace=False)
+
+    async def _fold(self, read: list[tuple[KafkaRecord, LogEvent]]) -> Fold:
+        opened: set[str] = set()
+        continued: set[str] = set()
+        for _, event in read:
+            if type(event) is Accepted:
+                opened.add(event.notification_id)
+            elif event.notification_id and event.notification_id not in opened:
+                continued.add(event.notification_id)
+        fold = Fold(await self._stored(continued))
+        for record, event in read:
+            fold.add(event, record.partition, record.offset)
+        return fold
+
+    async def _note_passed_over(self, tenants: set[str | None]) -> None:
+        """Those with no known database. Should one return, a rebuild fills it in."""
+        if unplaced := tenants - self.share.own - self.share.elsewhere - {None}:
+            await self._connection.execute(QUERIES["note_absent"], [list(unplaced)])
 
     async def _stored(self, ids: set[str]) -> dict[tuple[str, str], DeliveryRow]:
         if not ids:

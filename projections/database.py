@@ -135,6 +135,10 @@ class Databases:
     def of(self, tenant: str | None) -> Database:
         return self.by_name[self.config.dbpool_of(tenant)]
 
+    def searched_for(self, tenant: str | None) -> list[Database]:
+        """A configured tenant's own. For a removed one, or for none, all of them."""
+        return [self.of(tenant)] if tenant in self.config.tenants else list(self)
+
     async def close(self) -> None:
         for database in self:
             await database.close()

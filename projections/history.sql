@@ -101,3 +101,44 @@ INSERT INTO {shadow}.rejection SELECT * FROM rejection WHERE rejected_at <= %(re
 -- Content that the log says is deleted, even if the changelog's tombstone has not been read yet.
 DELETE FROM outbox USING delivery
 WHERE outbox.id = delivery.generation || '-' || delivery.id AND delivery.outbox_id IS NULL;
+
+-- name: renumber_kept_rows
+-- Rows that are keyed by an offset of the replaced log make way for the new log's offsets.
+WITH audit AS (
+    UPDATE notification_audit SET log_offset = log_offset - (
+        SELECT max(log_offset) - least(min(log_offset), 0) + 1 FROM notification_audit
+    )
+)
+UPDATE provider_receipt SET provider_message_id = provider_message_id || '/' || txid_current()
+WHERE delivery_id IS NULL AND provider_message_id ~ '^\d+/\d+$';
+
+-- name: drop_renumbered_repeats
+-- Those of them that the new log holds too.
+WITH audit AS (
+    DELETE FROM notification_audit AS kept USING notification_audit AS replayed
+    WHERE kept.log_offset < 0 AND replayed.log_offset >= 0
+      AND (kept.log_partition, kept.at, kept.event_type, kept.actor, kept.details)
+          = (replayed.log_partition, replayed.at, replayed.event_type, replayed.actor,
+             replayed.details)
+      AND (kept.tenant, kept.delivery_id)
+          IS NOT DISTINCT FROM (replayed.tenant, replayed.delivery_id)
+)
+DELETE FROM provider_receipt AS kept USING provider_receipt AS replayed
+WHERE kept.delivery_id IS NULL AND kept.provider_message_id ~ '^\d+/\d+/\d+$'
+  AND replayed.delivery_id IS NULL AND replayed.provider_message_id ~ '^\d+/\d+$'
+  AND (kept.tenant, kept.provider, kept.status, kept.received_at)
+      = (replayed.tenant, replayed.provider, replayed.status, replayed.received_at);
+
+-- name: lost_until
+-- How far back a topic reaches that has replaced another.
+SELECT lost_until FROM projector_topic WHERE topic = %s AND lost_until IS NOT NULL;
+
+-- name: note_lost_until
+-- So that later rebuilds keep the same rows.
+UPDATE projector_topic SET lost_until = %(at)s WHERE topic = %(topic)s;
+
+-- name: consent_is_lost
+-- Whether there are suppressions, and the rebuild has found none of them.
+SELECT EXISTS (SELECT FROM suppression) AND NOT EXISTS (
+    SELECT FROM suppression JOIN {shadow}.suppression AS rebuilt USING (recipient_hash)
+) AS lost;

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from functools import partial
 
 import structlog
 from prometheus_client import Gauge
@@ -11,8 +11,11 @@ from psycopg.errors import DataError, IntegrityError, ProgramLimitExceeded
 
 from projections.batch import OFFSET, TARGETS, BatchWriter
 from projections.database import QUERIES, Connection, Database, DatabaseUnavailable
+from projections.placement import Share
 from projections.pruning import Pruner
 from projections.schema import pending
+from projections.sources import Sources, SourceWatch
+from projections.tombstones import MissedTombstones
 from schemas.config import Config
 from schemas.errors import NotifyError
 from streams.client.connection import KAFKA_ERRORS, KafkaRecord
@@ -41,15 +44,9 @@ class OffsetsMoved(Exception):
 class Projector:
     """Copies the log, the outbox and consent changelogs, and rejections into one database."""
 
-    def __init__(
-        self,
-        config: Config,
-        deployment: str,
-        database: Database,
-        is_ours: Callable[[str | None], bool],
-    ) -> None:
-        self._kafka, self._deployment = config.kafka, deployment
-        self._database, self._is_ours = database, is_ours
+    def __init__(self, config: Config, deployment: str, database: Database) -> None:
+        self.config = config  # A reload replaces it.
+        self._kafka, self._deployment, self._database = config.kafka, deployment, database
         topics = Topics(config)
         # Content first, so that the log's deletions come after it.
         self._writes = {
@@ -63,13 +60,18 @@ class Projector:
         self._counted_at = 0.0
         self.error: str | None = "starting"
         self.lag = 0.0  # The age of the newest record written, while more are waiting.
+        # Set while reading on cannot make the database whole. Whoever rebuilds it clears this.
+        self.needs_rebuild = asyncio.Event()
 
     async def run(self) -> None:
         while True:
             try:
-                async with self._database.connect() as connection:
-                    await self._take_over(connection)
-                    await self.project(connection)
+                async with (
+                    self._database.connect() as connection,
+                    SourceWatch(self.config) as watch,
+                ):
+                    await self._take_over(connection, watch)
+                    await self._project(connection, watch)
             except OffsetsMoved:
                 log.info("projector.offsets_moved", dbpool=self._database.name)
             except (NotifyError, *KAFKA_ERRORS) as error:
@@ -79,16 +81,29 @@ class Projector:
                 self.error = cause
                 await asyncio.sleep(_RETRY_PAUSE)
 
-    async def project(self, connection: Connection) -> None:
-        writer = await self.writer(connection)
+    async def _project(self, connection: Connection, watch: SourceWatch) -> None:
+        async with connection.transaction():
+            await connection.execute("LOCK projector_offset IN EXCLUSIVE MODE")
+            sources = await self._check_sources(connection, watch)
+            await sources.adopt(connection)
+        writer = await self.writer(connection, await self._settled_share(connection))
+        tombstones = MissedTombstones(self.config, connection, partial(self._hold, connection))
         async with await self.reader(connection) as reader:
             while True:
+                await tombstones.keep_up(reader, watch)
+                await self._inspect(connection, writer.share)
                 batch = await self._gather(reader)
+                # Asked after the fetch, since a tenant is recorded before anything is sent for it.
+                before, sources = sources, await watch.look()
+                if sources.ids != before.ids:
+                    raise OffsetsMoved
+                reloaded = writer.share.placement.config is not self.config
+                if reloaded or sources.history_end != before.history_end:
+                    writer.share = await self._settled_share(connection)
                 if batch:
                     await self.write(connection, writer, batch)
                 else:
                     await self._check_offsets(connection)
-                await self._count_overdue(connection)
                 await self._pruner.prune_some(connection)
                 newest = max((records[-1].timestamp for records in batch), default=None)
                 self.lag = max(0.0, time.time() - newest / 1000) if newest else 0.0
@@ -102,8 +117,8 @@ class Projector:
                         resumed=resumed,
                     )
 
-    async def writer(self, connection: Connection) -> BatchWriter:
-        writer = BatchWriter(connection, self._is_ours)
+    async def writer(self, connection: Connection, share: Share) -> BatchWriter:
+        writer = BatchWriter(connection, share)
         await writer.bulk.prepare(*TARGETS)
         return writer
 
@@ -146,8 +161,7 @@ class Projector:
         reached: Offsets,
     ) -> None:
         async with connection.transaction():
-            await connection.execute("LOCK projector_offset IN EXCLUSIVE MODE")
-            await self._check_offsets(connection)
+            await self._hold(connection)
             for topic, write in self._writes.items():
                 if topic in by_topic:
                     await write(writer, by_topic[topic])
@@ -155,22 +169,43 @@ class Projector:
                 OFFSET, [(self._deployment, *place, offset) for place, offset in reached.items()]
             )
 
+    async def _hold(self, connection: Connection) -> None:
+        """Keep rebuilds out until the transaction ends."""
+        await connection.execute("LOCK projector_offset IN EXCLUSIVE MODE")
+        await self._check_offsets(connection)
+
+    async def _settled_share(self, connection: Connection) -> Share:
+        share = await Share.read(self.config, self._database.name, connection)
+        await share.settle(connection)
+        return share
+
+    async def _check_sources(self, connection: Connection, watch: SourceWatch) -> Sources:
+        sources, replaced = await watch.compare(connection)
+        if replaced:
+            self.needs_rebuild.set()
+            names = ", ".join(sorted(replaced))
+            raise NotifyError(f"{names}: not the topic that was projected; rebuilding.", "")
+        return sources
+
     async def _check_offsets(self, connection: Connection) -> None:
         if await stored_offsets(connection, self._deployment) != self._offsets:
             raise OffsetsMoved
 
-    async def _count_overdue(self, connection: Connection) -> None:
-        """From Postgres, since the worker that should fire a timer may be dead."""
+    async def _inspect(self, connection: Connection, share: Share) -> None:
         if time.monotonic() > self._counted_at + _COUNT_EVERY:
             self._counted_at = time.monotonic()
+            if await share.has_arrivals(connection):
+                self.needs_rebuild.set()
+            # From Postgres, since the worker that should fire a timer may be dead.
             [row] = await (await connection.execute(QUERIES["overdue_timers"])).fetchall()
             _OVERDUE.labels(self._database.name).set(row["count"])
 
-    async def _take_over(self, connection: Connection) -> None:
+    async def _take_over(self, connection: Connection, watch: SourceWatch) -> None:
         if await pending(connection):
             cause = f"dbpools.{self._database.name}: the schema is not up to date."
             raise DatabaseUnavailable(f"{cause} Run `notify migrate`.", "")
         await stored_offsets(connection, self._deployment)
+        await self._check_sources(connection, watch)
         self.error, self.lag = None, 0.0
         await connection.execute("SELECT pg_advisory_lock(%s)", [PROJECTOR_LOCK])
         # A frozen projector must not keep the lock.

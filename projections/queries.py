@@ -1,7 +1,7 @@
 """Questions that the projections answer."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import structlog
@@ -23,18 +23,20 @@ async def delivery_history(database: Database, notification_id: str) -> list[Fou
     return rows
 
 
-async def find_delivery(databases: Iterable[Database], notification_id: str) -> Found | None:
+async def find_delivery(databases: Databases, notification_id: str) -> Found | None:
     """Its newest generation. A database that is down matters only if no other has it."""
-    failure = None
+    failure, found = None, None
     for database in databases:
         try:
             if history := await delivery_history(database, notification_id):
-                return history[0]
+                found = history[0]
+                if database is databases.of(found["tenant"]):  # Or else the tenant has moved.
+                    break
         except DatabaseUnavailable as error:
             failure = error
-    if failure:
+    if failure and not found:
         raise failure
-    return None
+    return found
 
 
 async def rejections_by_key(database: Database, tenant: str | None, *keys: str) -> list[Found]:
@@ -57,6 +59,11 @@ async def suppressions(
 
 async def pauses(database: Database) -> list[Found]:
     return await database.fetch(QUERIES["pauses"])
+
+
+def as_tenants_see_it(pause: Found) -> Found:
+    """The platform's reason may speak of other tenants."""
+    return pause if pause["tenant"] else pause | {"reason": None}
 
 
 async def match_provider_ids(

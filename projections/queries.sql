@@ -55,3 +55,54 @@ SELECT count(*) FROM (
 -- name: projector_offsets
 -- How far each partition has been projected, and from which deployment.
 SELECT deployment, topic, partition, next_offset FROM projector_offset;
+
+-- name: offsets_with_topic_ids
+-- The same, with the id of the topic that each was read from. 0.1.0 stored none.
+SELECT topic, partition, next_offset, topic_id
+FROM projector_offset LEFT JOIN projector_topic USING (topic);
+
+-- name: adopt_topics
+-- Ties the offsets to these topics and ids.
+INSERT INTO projector_topic (topic, topic_id) SELECT * FROM unnest(%s::text[], %s::text[])
+ON CONFLICT (topic) DO UPDATE SET topic_id = excluded.topic_id;
+
+-- name: caught_up_at
+-- When these topics were last read to their end.
+SELECT topic, caught_up_at, now() FROM projector_topic WHERE topic = ANY(%s::text[]);
+
+-- name: note_caught_up
+-- Everything that a topic held at this time has been projected.
+UPDATE projector_topic SET caught_up_at = greatest(caught_up_at, %(at)s) WHERE topic = %(topic)s;
+
+-- name: add_live_keys
+-- For a sweep: keys that have a row in the changelog.
+INSERT INTO live_key SELECT unnest(%s::text[]) ON CONFLICT DO NOTHING;
+
+-- name: drop_live_keys
+-- For a sweep: keys whose row has since been deleted.
+DELETE FROM live_key WHERE name = ANY(%s::text[]);
+
+-- name: tenants_with_rows
+-- Every tenant that has a delivery here. The recursion hops along the index.
+WITH RECURSIVE tenants (name) AS (
+    SELECT min(tenant) FROM delivery
+    UNION ALL SELECT (SELECT min(tenant) FROM delivery WHERE tenant > name)
+    FROM tenants WHERE name IS NOT NULL
+)
+SELECT name FROM tenants WHERE name IS NOT NULL;
+
+-- name: absent_tenants
+-- Those whose records have been passed over.
+SELECT tenant FROM absent_tenant;
+
+-- name: note_absent
+-- Returns those that were not absent before.
+INSERT INTO absent_tenant SELECT unnest(%s::text[]) ON CONFLICT DO NOTHING RETURNING tenant;
+
+-- name: delete_suppressions_of
+-- Of tenants that have moved to another database.
+DELETE FROM suppression WHERE tenant = ANY(%s::text[]);
+
+-- name: delete_content_of
+-- Of tenants that have moved to another database.
+DELETE FROM outbox WHERE tenant = ANY(%s::text[]);

@@ -5,23 +5,24 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 
 import psycopg
 from psycopg.sql import SQL
 
 from projections import shadow
-from projections.batch import OFFSET, TARGETS, BatchWriter
-from projections.database import HISTORY_QUERIES, Connection, Database, DatabaseUnavailable
+from projections.batch import ABSENT, OFFSET, TARGETS, BatchWriter
+from projections.database import HISTORY_QUERIES, QUERIES, Connection, Database, DatabaseUnavailable
+from projections.placement import Share
 from projections.projector import PROJECTOR_LOCK, Projector, stored_offsets
 from projections.pruning import prune_at_once
 from projections.schema import pending
+from projections.sources import Sources, SourceWatch
 from schemas.config import Config
 from schemas.errors import NotifyError
 from schemas.vocabulary import Record
 from streams.client.connection import KafkaRecord, explained
 from streams.client.reader import Offsets, Reader, places
-from streams.topics import Topics
+from streams.topics import TableName, Topics
 
 REBUILD_LOCK = PROJECTOR_LOCK + 1
 _BATCH_RECORDS = 5_000  # Larger ones outgrow the processor's cache, and are slower.
@@ -50,11 +51,13 @@ class Rebuild:
         deployment: str,
         database: Database,
         progress: Progress = lambda stage, done, total: None,
+        *,
+        unattended: bool = False,
     ) -> None:
         self._config, self._deployment = config, deployment
         self._database, self._progress = database, progress
-        is_ours = lru_cache(4096)(lambda tenant: config.dbpool_of(tenant) == database.name)
-        self._projector = Projector(config, deployment, database, is_ours)
+        self._projector = Projector(config, deployment, database)
+        self._unattended = unattended
         self._records = 0
 
     async def run(self) -> Rebuilt:
@@ -91,21 +94,35 @@ class Rebuild:
         await copy.execute(
             "SET synchronous_commit = off; SET statement_timeout = 0; SET idle_session_timeout = 0"
         )
-        writer = await self._projector.writer(copy)
+        [clock] = await (await live.execute("SELECT now()")).fetchall()
+        async with SourceWatch(self._config) as watch:
+            sources, replaced = await watch.compare(live)
+        writer = await self._projector.writer(copy, await self._share(live))
         async with await self._projector.reader(copy) as reader:
             # 1. Project everything into the shadow, then what arrived meanwhile.
-            horizon = await self._horizon(topics.log)
-            await shadow.keep_older_rows(live, horizon, await self._horizon(topics.rejected))
+            horizons = {
+                topic: await self._horizon(live, topic, topic in replaced)
+                for topic in (topics.log, topics.rejected)
+            }
+            await shadow.keep_older_rows(live, *horizons.values())
+            if topics.log in replaced:
+                await copy.execute(HISTORY_QUERIES["renumber_kept_rows"])
             for stage in ("Reading Kafka", "Catching up"):
-                await self._project(copy, writer, reader, await reader.ends(), stage)
+                await self._project(live, copy, writer, reader, await reader.ends(), stage)
             was_behind = not await self._await_projector(live, copy)
             # 2. Block the live projector, read up to its offsets, and merge in one transaction.
             async with live.transaction():
                 await live.execute("LOCK projector_offset IN EXCLUSIVE MODE")
                 reached, ends = await stored_offsets(live, self._deployment), await reader.ends()
                 stop_at = {place: min(end, reached.get(place, 0)) for place, end in ends.items()}
-                await self._project(copy, writer, reader, stop_at, "Catching up")
+                await self._project(live, copy, writer, reader, stop_at, "Catching up")
+                if topics.log in replaced:
+                    await copy.execute(HISTORY_QUERIES["drop_renumbered_repeats"])
+                if self._unattended and topics.changelog(TableName.CONSENT) in replaced:
+                    await shadow.refuse_to_lose_consent(live)
                 tables = await self._merge(live)
+                lost = {topic: at for topic, at in horizons.items() if topic in replaced}
+                await _note_sources(live, sources, clock["now"], lost)
         return Rebuilt(
             dbpool=self._database.name,
             records=self._records,
@@ -113,28 +130,44 @@ class Rebuild:
             differed=sum(d.removed + d.corrected + d.added for d in tables.values()),
             tables=tables,
             was_behind=was_behind,
-            kept_until=horizon,
+            kept_until=horizons[topics.log],
         )
 
-    async def _horizon(self, topic: str) -> datetime | None:
-        """A time later than every record that the topic has lost, if it has lost any."""
+    async def _share(self, live: Connection) -> Share:
+        return await Share.read(self._config, self._database.name, live)
+
+    async def _horizon(self, live: Connection, topic: str, replaced: bool) -> datetime | None:
+        """A time later than every record that the topic has lost, if it may have lost any.
+
+        A copy of a topic starts at offset 0, however little of the original it holds.
+        """
         kafka, firsts = self._config.kafka, []
         async with Reader(kafka, dict.fromkeys(places(kafka, [topic])), wait_ms=20) as reader:
             ends = await reader.ends()
             for place, beginning in (await reader.beginnings()).items():
-                if beginning:
+                if beginning or replaced:
                     firsts.append(time.time())
                     async for records in reader.until({place: ends[place]}):
                         firsts[-1] = records[0].timestamp / 1000
                         break
-        return datetime.fromtimestamp(max(firsts), UTC) + _CLOCK_SKEW if firsts else None
+        times = [datetime.fromtimestamp(first, UTC) + _CLOCK_SKEW for first in firsts]
+        noted = await (await live.execute(HISTORY_QUERIES["lost_until"], [topic])).fetchall()
+        return max([*times, *(row["lost_until"] for row in noted)], default=None)
 
     async def _project(
-        self, copy: Connection, writer: BatchWriter, reader: Reader, ends: Offsets, stage: str
+        self,
+        live: Connection,
+        copy: Connection,
+        writer: BatchWriter,
+        reader: Reader,
+        ends: Offsets,
+        stage: str,
     ) -> None:
         async def remaining() -> int:
             return sum(max(0, ends[place] - at) for place, at in (await reader.positions()).items())
 
+        writer.share = await self._share(live)  # A tenant may have been added meanwhile.
+        await writer.share.settle(copy)
         total = await remaining()
         self._progress(stage, 0, total)
         batch: list[list[KafkaRecord]] = []
@@ -181,6 +214,16 @@ class Rebuild:
         for done, target in enumerate(TARGETS):
             self._progress("Comparing tables", done, len(TARGETS))
             difference = await shadow.merge(live, target)
-            if target is not OFFSET and difference != shadow.TableDifference(0, 0, 0):
+            if target not in (ABSENT, OFFSET) and difference != shadow.TableDifference(0, 0, 0):
                 tables[target.name] = difference
         return tables
+
+
+async def _note_sources(
+    live: Connection, sources: Sources, started_at: datetime, lost: dict[str, datetime | None]
+) -> None:
+    await sources.adopt(live)
+    for topic in sources.ids:
+        await live.execute(QUERIES["note_caught_up"], {"topic": topic, "at": started_at})
+    for topic, until in lost.items():
+        await live.execute(HISTORY_QUERIES["note_lost_until"], {"topic": topic, "at": until})

@@ -68,7 +68,7 @@ SELECT snapshot FROM delivery WHERE id = ANY(%(ids)s::text[]);
 
 -- name: rehearsal_rejections
 -- Which records of one offset range of a request topic were rejected.
-SELECT "offset", code FROM rejection
+SELECT "offset", code, rejected_at FROM rejection
 WHERE topic = %(topic)s AND partition = %(partition)s AND "offset" BETWEEN %(first)s AND %(last)s;
 
 -- name: rehearsal_suppressions
@@ -80,3 +80,7 @@ SELECT * FROM suppression WHERE recipient_hash = ANY(%(hashes)s::text[]);
 SELECT details -> 'rule' AS rule FROM notification_audit
 WHERE tenant = ANY(%(tenants)s::text[]) AND at >= %(since)s
   AND event_type = 'NOTIF_CANCEL_BY_FILTER' AND details -> 'rule' -> 'erase' = 'true';
+
+-- name: any_row_of_tenant
+-- One row if this database has any of a tenant's deliveries.
+SELECT 1 AS found FROM delivery WHERE tenant = %(tenant)s LIMIT 1;

@@ -60,6 +60,16 @@ async def keep_older_rows(
     await live.execute(statement, {"log": log, "rejected": rejected})
 
 
+async def refuse_to_lose_consent(live: Connection) -> None:
+    """If the changelog was made again empty, Postgres has the only copy."""
+    cursor = await live.execute(SQL(HISTORY_QUERIES["consent_is_lost"]).format(shadow=SHADOW))
+    if any(row["lost"] for row in await cursor.fetchall()):
+        raise NotifyError(
+            "The consent changelog was replaced, and has none of this database's suppressions.",
+            "Export them and run `notify suppress import`, or drop them with `notify rebuild`.",
+        )
+
+
 async def merge(live: Connection, target: CopyTarget) -> TableDifference:
     """It writes only the rows that differ."""
     await _run(live, "ANALYZE {shadow}.{table}", target)

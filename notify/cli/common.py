@@ -77,7 +77,12 @@ def with_client(setup: "Setup", job: Callable[["Client"], Awaitable[T]]) -> T:
 def the_tenant(setup: "Setup", tenant: str | None) -> str:
     if tenant is None and len(setup.config.tenants) != 1:
         raise click.UsageError("Name the tenant with --tenant.")
-    return tenant or next(iter(setup.config.tenants))
+    return tenant_id(setup, tenant) or next(iter(setup.config.tenants))
+
+
+def tenant_id(setup: "Setup", name: str | None) -> str | None:
+    """A renamed tenant answers to each of its names."""
+    return name and setup.policy.renames.tenant_id(name)
 
 
 def the_id(setup: "Setup", notification_id: str | None, tenant: str | None, key: str | None) -> str:

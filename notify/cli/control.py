@@ -16,6 +16,7 @@ from notify.cli.common import (
     print_json,
     print_table,
     run_async,
+    tenant_id,
     the_id,
     the_tenant,
     with_client,
@@ -123,6 +124,7 @@ def cancel(
     For one notification, it exits 1 if it is too late.
     """
     setup = load_setup(config)
+    tenant = tenant_id(setup, tenant)
     given = {name: value for name, value in filters.items() if value is not None}
     if notification_id or key:
         if given:

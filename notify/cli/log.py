@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -79,6 +79,7 @@ def replay(config: Path, as_of: datetime | None, stdin: bool, as_json: bool, **g
     """
     import msgspec
 
+    from configuration.file import load_config
     from notify.replay.sources import from_console
     from notify.replay.transitions import SCHEMA, Replay
     from notify.verify.scratch import scratch
@@ -90,6 +91,10 @@ def replay(config: Path, as_of: datetime | None, stdin: bool, as_json: bool, **g
             f"There is no {config}, and nothing is piped in.",
             "Name a configuration with -f, or pipe in the output of kafka-console-consumer.",
         )
+    if (name := given["tenant"]) and config.exists():
+        # Piped input needs no configuration, so one that cannot be read here is no error yet.
+        with suppress(NotifyError):
+            given["tenant"] = load_config(config).tenant_ids.get(name, name)
     selection, encode_lines = _selection(given, as_of), msgspec.json.Encoder().encode_lines
     with scratch(SCHEMA) as database:
         replayed = Replay(selection, database)

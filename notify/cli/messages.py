@@ -15,6 +15,7 @@ from notify.cli.common import (
     print_json,
     print_table,
     run_async,
+    tenant_id,
     tenant_option,
     the_id,
     the_tenant,
@@ -164,14 +165,15 @@ def tail(
     names = [topics.delivered, topics.failed, topics.corrected] * answers + [
         topics.rejected
     ] * rejected
-    wanted = {"tenant": tenant, "notification_id": notification_id}
+    wanted = {"tenant": tenant_id(setup, tenant), "notification_id": notification_id}
 
     async def job() -> None:
         shown = 0
         values = follow(setup.config, names or [topics.log], from_beginning, notification_id)
         async with aclosing(values):
             async for value in values:
-                if all(only in (None, value.get(name)) for name, only in wanted.items()):
+                named = value | {"tenant": tenant_id(setup, value.get("tenant"))}
+                if all(only in (None, named.get(name)) for name, only in wanted.items()):
                     print_json(value) if as_json else click.echo(plain(one_line(value)))
                     shown += 1
                     if shown == max_messages:

@@ -49,6 +49,7 @@ def explain_command(
         raise click.UsageError("Give one id, idempotency key, recipient or provider message id.")
     [(by, text)], setup = given, load_setup(config)
     by, databases = None if by == "anything" else by, Databases(setup.config)
+    tenant = common.tenant_id(setup, tenant)
     found = common.run_async(
         explain(setup.policy, databases, text, tenant=tenant, by=by, limit=limit)
     )
@@ -93,6 +94,7 @@ def redrive_command(
     from projections.database import Databases
 
     setup, pace = load_setup(config), per_second(rate)
+    given["tenant"] = common.tenant_id(setup, given["tenant"])
     given["ids"] = ids_of(setup, given["ids"], given.pop("keys"), given["tenant"])
     wanted = msgspec.convert(given, RedriveFilter)
     plan = common.run_async(plan_redrive(Databases(setup.config), wanted))
@@ -133,13 +135,16 @@ def erase(
 
     The delivery record and any suppression remain.
     """
-    from notify.client.operations import Operations
-    from notify.repair.erase import erase_notifications, erase_recipient
+    from notify.client.operations import hashed_address
+    from notify.repair.erase import erasable_tenant, erase_notifications, erase_recipient
     from projections.database import Databases
     from schemas.vocabulary import Channel
 
     setup = load_setup(config)
-    ids, databases = ids_of(setup, given["ids"], given["keys"], tenant), Databases(setup.config)
+    databases, tenant = Databases(setup.config), common.tenant_id(setup, tenant)
+    if tenant and tenant not in setup.config.tenants:
+        tenant = common.run_async(erasable_tenant(databases, tenant))
+    ids = ids_of(setup, given["ids"], given["keys"], tenant)
     if bool(ids) == bool(to):
         raise click.UsageError("Give notifications' ids or --key, or else a recipient with --to.")
     owner = common.the_tenant(setup, tenant) if to else ""
@@ -151,7 +156,7 @@ def erase(
         actor, channel = common.operator(), given["channel"] and Channel(given["channel"])
         if not to:
             return await erase_notifications(client, databases, ids, actor, tenant)
-        recipient = Operations(client, actor).recipient(owner, channel, to)
+        recipient = hashed_address(setup.policy, owner, channel, to)
         return await erase_recipient(client, databases, recipient, actor)
 
     result = common.with_client(setup, job)
@@ -160,6 +165,13 @@ def erase(
     else:
         click.echo(f"Notifications erased: {result.erased:,} (command {result.command_id}).")
         click.echo("Raw copies in Kafka leave with their topics' retention, in about 8 days.")
+    if result.unreached:
+        raise NotifyError(
+            f"Nothing was erased in {', '.join(result.unreached)}: the tenant has had rows there, "
+            "and it is no longer in dbpools.",
+            "Put it back and erase again. If that database is destroyed, or goes by another name, "
+            "run `notify migrate --forget-dbpool NAME`.",
+        )
     if result.not_found:
         raise NotifyError(
             f"There is no notification {', '.join(result.not_found)}.",
@@ -213,6 +225,7 @@ def rehearse_command(
         changed = load_setup(new)
     except NotifyError as error:
         raise NotifyError(f"In {new}: {error.cause}", error.remedy) from None
+    tenant = common.tenant_id(changed, common.tenant_id(current, tenant))
     if tenant and tenant not in current.config.tenants | changed.config.tenants:
         raise click.UsageError("--tenant is in neither configuration.")
     common.run_async(check_topics(current.config))

@@ -64,13 +64,21 @@ def generate() -> None:
 @click.command()
 @config_option
 @click.option("--plan", is_flag=True, help="Show what would change, and change nothing.")
+@click.option("--forget-dbpool", help="A former database that `erase` need no longer reach.")
 @json_option
-def migrate(config: Path, plan: bool, as_json: bool) -> None:
+def migrate(config: Path, plan: bool, forget_dbpool: str | None, as_json: bool) -> None:
     """Create or upgrade the topics and the Postgres schema."""
-    from notify.client.migration import audit_migration, migrate_all
+    from configuration import history_topic
+    from notify.client.migration import audit_migration, migrate_checked
 
+    if plan and forget_dbpool:
+        raise click.UsageError("--forget-dbpool makes a change, so it cannot go with --plan.")
     setup = load_setup(config)
-    found = run_async(migrate_all(setup.config, apply=not plan))
+    found, warnings = run_async(migrate_checked(setup, apply=not plan))
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    if forget_dbpool:
+        run_async(history_topic.forget_dbpool(setup.config, forget_dbpool))
     if not plan and not found.empty:
         with_client(setup, lambda client: audit_migration(client, found, operator()))
     if as_json:

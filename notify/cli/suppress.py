@@ -100,21 +100,31 @@ def remove(
     as_json: bool,
 ) -> None:
     """Lift an address's suppressions."""
+    import msgspec
+
+    from notify.repair.remaining import still_suppressed
+    from projections.database import Databases
     from schemas.vocabulary import Channel, SuppressionReason
 
     setup, scope = load_setup(config), channel and Channel(channel)
 
     async def job(operations: "Operations") -> Any:
         recipient = operations.recipient(the_tenant(setup, tenant), scope, _address(address, to))
-        return await operations.unsuppress(recipient, reason and SuppressionReason(reason), scope)
+        result = await operations.unsuppress(recipient, reason and SuppressionReason(reason), scope)
+        return result, await still_suppressed(Databases(setup.config), recipient)
 
-    result = operate(setup, job)
+    result, remaining = operate(setup, job)
     if as_json:
-        print_json(result)
-    else:
-        click.echo("Lifted." if result.changed else "It had no such suppression.")
-        if not reason:
-            click.echo("An opt_out or a complaint stays, unless --reason names it.")
+        print_json(msgspec.to_builtins(result) | {"remaining": remaining})
+        return
+    click.echo("Lifted." if result.changed else "It had no such suppression.")
+    if remaining is None:
+        click.echo("Postgres is down or behind, so see `notify suppress list` for what remains.")
+    for row in remaining or ():
+        where = "every channel" if row["scope"] == "all" else row["scope"]
+        click.echo(f"Still suppressed: {row['reason']}, on {where}.")
+    if remaining != [] and not reason:
+        click.echo("An opt_out or a complaint stays, unless --reason names it.")
 
 
 @suppress.command("list")

@@ -13,6 +13,7 @@ from notify.cli.common import (
     plain,
     print_json,
     print_table,
+    tenant_id,
     tenant_option,
     the_tenant,
 )
@@ -31,7 +32,8 @@ def template() -> None:
 @json_option
 def check(config: Path, tenant: str | None, as_json: bool) -> None:
     """Compile every template, and list each variant with the variables that it names."""
-    policy = load_setup(config).policy
+    setup = load_setup(config)
+    policy, tenant = setup.policy, tenant_id(setup, tenant)
     rows = [
         {
             "tenant": owner,

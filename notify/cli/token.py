@@ -57,7 +57,7 @@ def _jwt(config: Path, private_key: Path, claims: dict[str, Any], seconds: float
     # The private key may well be kept where the configuration is not.
     if config.exists():
         settings = load_setup(config).config
-        if claims["tenant"] not in (None, *settings.tenants):
+        if claims["tenant"] not in (None, *settings.tenants, *settings.tenant_ids):
             raise click.BadParameter("is not in the configuration", param_hint="--tenant")
         claims |= {"aud": settings.http.jwt.audience, "iss": settings.http.jwt.issuer}
     return mint(private_key, claims, timedelta(seconds=seconds))

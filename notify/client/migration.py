@@ -4,6 +4,8 @@ from hashlib import sha256
 
 import msgspec
 
+from configuration.removals import check_removals
+from configuration.setup import Setup
 from notify.client.client import Client
 from projections.database import Databases
 from projections.schema import Migration, migrate_database
@@ -11,6 +13,7 @@ from schemas.config import Config
 from schemas.log import PlanApplied
 from schemas.vocabulary import Record
 from streams.admin import TopicChange, migrate_topics
+from streams.topics import TableName
 
 _APPLY_LOCK = 0x6E6F746966A0
 
@@ -51,6 +54,19 @@ async def migrate_all(config: Config, *, apply: bool) -> MigrationPlan:
     topics = await migrate_topics(config, apply=apply)
     plans = [DatabasePlan(d.name, await migrate_database(d, apply=apply)) for d in databases]
     return MigrationPlan(topics, plans)
+
+
+async def migrate_checked(setup: Setup, *, apply: bool) -> tuple[MigrationPlan, list[str]]:
+    """What was pending, and warnings. A configuration that would orphan consent changes nothing."""
+    topics = setup.topics
+    needed = (topics.deployment, topics.log, topics.changelog(TableName.CONSENT))
+    pending = await migrate_topics(setup.config, apply=False)
+    is_new = any(change.create and change.topic in needed for change in pending)
+    warnings = [] if is_new else await check_removals(setup, record=False)
+    plan = await migrate_all(setup.config, apply=apply)
+    if apply:
+        await check_removals(setup, record=True)
+    return plan, warnings
 
 
 async def apply_plan(client: Client, plan_id: str, actor: str) -> MigrationPlan:

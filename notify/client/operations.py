@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from delivery.addresses import channels_of, likely_channel, normalise
 from delivery.consent import later_expiry
+from delivery.policy import Policy
 from notify.client.client import Client, operator_fields
 from schemas import log
 from schemas.commands import AddCancelRule, Cancel, SetSwitch, Suppress, Sweep, Unsuppress
@@ -52,19 +53,18 @@ class Operations:
         self._policy = client.setup.policy
 
     def recipient(self, tenant: str, channel: Channel | None, to: str) -> HashedAddress:
-        self.require_tenant(tenant)
-        kind = channel or likely_channel(to)
-        if kind is None:
-            cause = "is no email address, phone number or URL; for a token, name its channel"
-            raise BadInput("invalid_address", cause, "to")
-        address = normalise(kind, to, self._policy.tenant(tenant).region).identity
-        return HashedAddress(tenant, address, self._policy.hasher.of(tenant, address))
+        return hashed_address(self._policy, self.require_tenant(tenant), channel, to)
 
     async def suppress(self, entries: Iterable[SuppressionRequest]) -> list[log.SuppressionAdded]:
         envelope = operator_fields(self._actor)
         expiries: dict[_Subject, datetime | None] = {}
         for recipient, reason, scope, expires_at, category in entries:
-            key = recipient, reason, scope, category
+            key = (
+                recipient,
+                reason,
+                scope,
+                self._policy.renames.category(recipient.tenant, category),
+            )
             expiries[key] = later_expiry(expiries.get(key, expires_at), expires_at)
         commands = (
             Suppress(
@@ -102,6 +102,7 @@ class Operations:
         """With no channel, it is for all of them."""
         # One entry for each channel, so that any of them can be lifted alone.
         envelope, kind = operator_fields(self._actor), Unsuppress if subscribed else Suppress
+        names = self._policy.renames.category_names(recipient.tenant, category)
         commands = [
             kind(
                 **envelope,
@@ -110,8 +111,9 @@ class Operations:
                 address=recipient.address,
                 reason=SuppressionReason.PREFERENCE,
                 scope=scope,
-                category=category,
+                category=name,
             )
+            for name in (names if subscribed else names[:1])
             for scope in ([channel] if channel else channels_of(recipient.address))
         ]
         await self._client.execute_all(envelope["command_id"], commands, log.CommandResult)
@@ -119,9 +121,11 @@ class Operations:
     async def pause(self, switch: Switch, reason: str | None) -> log.Paused:
         # A misspelt name would pause nothing, and say that it had.
         if switch.tenant:
-            self.require_tenant(switch.tenant)
+            tenant = self.require_tenant(switch.tenant)
+            provider = self._policy.renames.provider(tenant, switch.provider)
+            switch = Switch(tenant, switch.channel, provider)
         if switch.provider:
-            names = {n for t, n in self._client.setup.providers if switch.tenant in (None, t)}
+            names = {n for t, n in self._policy.capabilities if switch.tenant in (None, t)}
             require_configured("provider", switch.provider, names)
         command = SetSwitch(
             **operator_fields(self._actor), switch=switch, paused=True, reason=reason
@@ -129,8 +133,16 @@ class Operations:
         return await self._client.execute(command, log.Paused)
 
     async def resume(self, switch: Switch) -> log.Resumed:
-        command = SetSwitch(**operator_fields(self._actor), switch=switch, paused=False)
-        return await self._client.execute(command, log.Resumed)
+        """Under every name that its provider has had."""
+        envelope = operator_fields(self._actor)
+        tenant = switch.tenant and self._policy.renames.tenant_id(switch.tenant)
+        names = self._provider_names(tenant, switch.provider) if switch.provider else [None]
+        commands = [
+            SetSwitch(**envelope, switch=Switch(tenant, switch.channel, name), paused=False)
+            for name in names
+        ]
+        results = await self._client.execute_all(envelope["command_id"], commands, log.Resumed)
+        return max(results, key=lambda result: result.changed)
 
     async def cancel(self, notification_id: str, tenant: str | None) -> log.CancelAnswered:
         command = Cancel(
@@ -158,8 +170,30 @@ class Operations:
             "too_late": sum(result.too_late for result in results),
         }
 
-    def require_tenant(self, tenant: str) -> None:
+    def require_tenant(self, name: str) -> str:
+        """Its id."""
+        tenant = self._policy.renames.tenant_id(name)
         require_configured("tenant", tenant, self._policy.config.tenants)
+        return tenant
+
+    def _provider_names(self, tenant: str | None, name: str) -> list[str]:
+        renames = self._policy.renames
+        if tenant:
+            return renames.provider_names(tenant, name)
+        # A platform's pause under another name stays if that name holds some other provider too.
+        names_by_provider = [renames.provider_names(*key) for key in self._client.setup.providers]
+        same = {each for names in names_by_provider if name in names for each in names}
+        other = {each for names in names_by_provider if name not in names for each in names}
+        return sorted({name} | (same - other))
+
+
+def hashed_address(policy: Policy, tenant: str, channel: Channel | None, to: str) -> HashedAddress:
+    kind = channel or likely_channel(to)
+    if kind is None:
+        cause = "is no email address, phone number or URL; for a token, name its channel"
+        raise BadInput("invalid_address", cause, "to")
+    address = normalise(kind, to, policy.tenant(tenant).region).identity
+    return HashedAddress(tenant, address, policy.hasher.of(tenant, address))
 
 
 def require_configured(kind: str, name: str, known: Collection[str]) -> None:

@@ -47,14 +47,13 @@ class ImportReport:
 async def import_suppressions(
     operations: Operations, tenant: str, path: Path, defaults: dict[str, Any]
 ) -> ImportReport:
-    operations.require_tenant(tenant)
+    tenant = operations.require_tenant(tenant)
     report, rows = ImportReport(), read_rows(path.open("rb"), defaults["channel"])
     while chunk := list(islice(rows, _CHUNK)):
         entries, now = [], datetime.now(UTC)
         for row in chunk:
             try:
-                if (owner := row.cells.get("tenant", tenant)) != tenant:
-                    operations.require_tenant(owner)
+                if operations.require_tenant(row.cells.get("tenant", tenant)) != tenant:
                     report.of_other_tenants += 1
                 else:
                     entries += _entries(operations, tenant, row, defaults)

@@ -24,7 +24,7 @@ class Credentials:
 
     def __init__(self, setup: Setup, jwt_public_key: str | None) -> None:
         # Keys are looked up by a keyed hash, so the time that takes says nothing about them.
-        self._hasher = setup.policy.hasher
+        self._hasher, self._renames = setup.policy.hasher, setup.policy.renames
         self._keys: dict[str, Principal] = {}
         for name, tenant in setup.config.tenants.items():
             for key in tenant.api_keys:
@@ -51,7 +51,8 @@ class Credentials:
             raise unauthorized(str(bad)) from None
         if expires_at <= time.time():
             raise unauthorized("The token has expired.")
-        return principal
+        tenant = principal.tenant and self._renames.tenant_id(principal.tenant)
+        return principal._replace(tenant=tenant)
 
     def may_monitor(self, header: str | None) -> bool:
         return self._monitoring in (None, self._digest(bearer_token(header)))

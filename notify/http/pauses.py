@@ -3,7 +3,7 @@
 from notify.auth.access import Right
 from notify.http.request import ApiRequest
 from notify.http.route import Routes
-from projections.queries import pauses
+from projections.queries import as_tenants_see_it, pauses
 from schemas.api import Changed, Pause, Pauses, PlatformSwitch, TenantSwitch
 from schemas.consent import Switch
 from schemas.service_config import RateClass
@@ -26,13 +26,12 @@ async def resume(request: ApiRequest, body: TenantSwitch) -> Changed:
 @routes.add("GET", "/v2/pauses", Right.VIEW, RateClass.READ)
 async def list_pauses(request: ApiRequest) -> Pauses:
     """The pauses that hold this tenant: its own, and the platform's."""
-    providers = {None, *request.setup.config.tenants[request.tenant].providers}
+    setup, tenant = request.setup, request.tenant
     items = [
-        # The platform's reason may speak of other tenants.
-        Pause.model_validate(row if row["tenant"] else row | {"reason": None})
+        Pause.model_validate(as_tenants_see_it(row))
         for row in await pauses(request.database)
-        if row["tenant"] == request.tenant
-        or (row["tenant"] is None and row["provider"] in providers)
+        if row["tenant"] == tenant
+        or (not row["tenant"] and (not row["provider"] or setup.provider(tenant, row["provider"])))
     ]
     return Pauses(items=items)
 

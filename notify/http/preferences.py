@@ -61,15 +61,16 @@ class Link(BaseModel):
 async def set_preference(request: ApiRequest, body: PreferenceChange) -> Preferences:
     """Opt a recipient out of a category, or back in. It binds what is already queued."""
     recipient = request.operations.recipient(request.tenant, body.channel, body.to)
+    category = request.setup.policy.renames.category(request.tenant, body.category)
     # A category that has left the configuration still binds those who had opted out of it.
-    if not request.setup.policy.category(request.tenant, body.category).optional and (
-        body.category not in _categories(request, await opt_outs(request.database, recipient.hash))
+    if not request.setup.policy.category(request.tenant, category).optional and (
+        category not in _categories(request, await _refused(request, recipient))
     ):
         raise BadInput("not_optional", "is not a category that people may opt out of", "category")
-    await request.operations.set_preference(recipient, body.category, body.channel, body.subscribed)
+    await request.operations.set_preference(recipient, category, body.channel, body.subscribed)
     return Preferences(
         items=[
-            Preference(category=body.category, channel=channel, subscribed=body.subscribed)
+            Preference(category=category, channel=channel, subscribed=body.subscribed)
             for channel in _channels(recipient, body.channel)
         ]
     )
@@ -79,7 +80,7 @@ async def set_preference(request: ApiRequest, body: PreferenceChange) -> Prefere
 async def preferences(request: ApiRequest, query: Person) -> Preferences:
     """A recipient's choice for each category that people may opt out of."""
     recipient = request.operations.recipient(request.tenant, query.channel, query.to)
-    refused = await opt_outs(request.database, recipient.hash)
+    refused = await _refused(request, recipient)
     return Preferences(
         items=[
             Preference(category=name, channel=channel, subscribed=(name, channel) not in refused)
@@ -98,9 +99,8 @@ async def unsubscribe_page(request: ApiRequest, path: Link) -> web.Response:
     subscription = _subscription(request, path)
     if subscription is None:
         return _unknown_link()
-    text = (
-        f"Stop receiving {_what(subscription)}? Messages about your account will still reach you."
-    )
+    what = _what(request, subscription)
+    text = f"Stop receiving {what}? Messages about your account will still reach you."
     return _page("Unsubscribe", text, _BUTTON)
 
 
@@ -114,7 +114,15 @@ async def unsubscribe(request: ApiRequest, path: Link) -> web.Response:
     recipient = HashedAddress(tenant, address, request.setup.policy.hasher.of(tenant, address))
     operations = Operations(request.api.client, "unsubscribe-link")
     await operations.set_preference(recipient, category, channel, subscribed=False)
-    return _page("You are unsubscribed", f"You will no longer receive {_what(subscription)}.")
+    what = _what(request, subscription)
+    return _page("You are unsubscribed", f"You will no longer receive {what}.")
+
+
+async def _refused(request: ApiRequest, recipient: HashedAddress) -> set[tuple[str, str]]:
+    """Each category under its present name."""
+    present_name = request.setup.policy.renames.category
+    stored = await opt_outs(request.database, recipient.hash)
+    return {(present_name(request.tenant, name), scope) for name, scope in stored}
 
 
 def _categories(request: ApiRequest, refused: set[tuple[str, str]]) -> list[str]:
@@ -130,11 +138,15 @@ def _channels(recipient: HashedAddress, channel: Channel | None) -> list[Channel
 def _subscription(request: ApiRequest, link: Link) -> Subscription | None:
     policy = request.setup.policy
     found = policy.links.read(link.token)
-    return found if found and not mandatory(policy, found.tenant, found.category) else None
+    if found is None:
+        return None
+    category = policy.renames.category(found.tenant, found.category)
+    return None if mandatory(policy, found.tenant, category) else found._replace(category=category)
 
 
-def _what(subscription: Subscription) -> str:
-    return f"“{subscription.category.replace('_', ' ')}” messages from {subscription.tenant}"
+def _what(request: ApiRequest, subscription: Subscription) -> str:
+    sender = request.setup.policy.renames.tenant_name(subscription.tenant)
+    return f"“{subscription.category.replace('_', ' ')}” messages from {sender}"
 
 
 def _unknown_link() -> web.Response:

@@ -7,6 +7,7 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from notify.auth.access import Right
+from notify.http.problems import HttpProblem
 from notify.http.request import ApiRequest
 from notify.http.route import Routes
 from notify.repair import erase, explain, redrive
@@ -18,7 +19,9 @@ from schemas.vocabulary import Channel, Status
 
 routes = Routes()
 Text = Annotated[str, Field(min_length=1, max_length=4096)]
-Ids = Annotated[list[Annotated[str, Field(pattern="^[0-9a-f]{32}$")]], Field(max_length=1000)]
+Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+Ids = Annotated[list[Id], Field(max_length=1000)]
+RunName = Annotated[str, Field(max_length=64)]
 
 
 class ExplainQuery(Input):
@@ -42,6 +45,9 @@ class RedriveRequest(TenantInput):
     channel: Channel | None = None
     since: Moment | None = None
     until: Moment | None = Field(default=None, description="The count's, to confirm only those.")
+    runs: dict[Id, RunName] | None = Field(
+        default=None, max_length=1000, description="The count's, to confirm only those by id."
+    )
     may_have_arrived: bool = False
     per_second: float = Field(default=redrive.DEFAULT_RATE, ge=0.01, le=100_000)
     confirm: bool = Field(default=False, description="Without it, they are only counted.")
@@ -60,6 +66,7 @@ class RedriveResult(BaseModel):
     refused: dict[str, int]
     causes: list[RedriveCause]
     until: datetime
+    runs: dict[str, str] | None = Field(description="With `ids`: the run that was counted of each.")
     redriven: int = 0
     command_id: str | None = None
     last_start_at: datetime | None = None
@@ -91,7 +98,7 @@ async def explain_notifications(request: ApiRequest, query: ExplainQuery) -> Exp
     return Explanation.model_validate(found, from_attributes=True)
 
 
-@routes.add("POST", "/v2/redrive", Right.OPERATE, RateClass.WRITE)
+@routes.add("POST", "/v2/redrive", Right.OPERATE, RateClass.WRITE, max_body=128 * 1024)
 async def redrive_notifications(request: ApiRequest, body: RedriveRequest) -> RedriveResult:
     """Count failed notifications and, with `confirm`, send them again."""
     given = body.model_dump(exclude_none=True) | {"tenant": request.tenant}
@@ -116,4 +123,10 @@ async def erase_content(request: ApiRequest, body: EraseRequest) -> Erasure:
         result = await erase.erase_recipient(client, databases, recipient, actor)
     else:
         result = await erase.erase_notifications(client, databases, body.ids, actor, request.tenant)
+    if result.unreached:  # A tenant is not told the platform's dbpools.
+        detail = (
+            f"{result.erased} were erased, but a database that this tenant once had could not be "
+            "reached. `notify erase` says which."
+        )
+        raise HttpProblem(409, "erasure_incomplete", detail)
     return Erasure.model_validate(msgspec.to_builtins(result))

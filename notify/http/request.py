@@ -64,6 +64,8 @@ class ApiRequest:
 
     def name_tenant(self, named: object) -> None:
         """Take note of a tenant that the request names, and refuse it if it is another's."""
+        if isinstance(named, str):
+            named = self.setup.policy.renames.tenant_id(named)
         if named is None or named == self._tenant:
             return
         if self._tenant is not None:

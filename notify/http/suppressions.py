@@ -1,18 +1,22 @@
 """The addresses that a tenant never writes to."""
 
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic import Field
 
 from notify.auth.access import Right
 from notify.client.operations import SuppressionRequest
 from notify.http.cursors import page_of, read_cursor
 from notify.http.request import ApiRequest
 from notify.http.route import Routes
+from notify.repair.remaining import still_suppressed
 from projections.queries import suppressions
 from schemas.api import (
     Changed,
     Lifting,
     NewSuppression,
+    Suppression,
     SuppressionPage,
     SuppressionQuery,
 )
@@ -21,6 +25,12 @@ from schemas.service_config import RateClass
 from schemas.vocabulary import SuppressionReason
 
 routes = Routes()
+
+
+class Lifted(Changed):
+    remaining: list[Suppression] | None = Field(
+        description="What still suppresses the address. Null if Postgres is down or behind."
+    )
 
 
 class _Position(NamedTuple):
@@ -43,14 +53,18 @@ async def suppress(request: ApiRequest, body: NewSuppression) -> Changed:
 
 
 @routes.add("DELETE", "/v2/suppressions", Right.MANAGE, RateClass.WRITE)
-async def unsuppress(request: ApiRequest, query: Lifting, body: Lifting | None = None) -> Changed:
+async def unsuppress(request: ApiRequest, query: Lifting, body: Lifting | None = None) -> Lifted:
     """Lift an address's suppressions. Name it in the query or in the body."""
     wanted = query.model_copy(update=body.model_dump(exclude_none=True)) if body else query
     if wanted.to is None:
         raise BadInput("missing_field", "is required", "to")
     recipient = request.operations.recipient(request.tenant, wanted.channel, wanted.to)
     result = await request.operations.unsuppress(recipient, wanted.reason, wanted.channel)
-    return Changed(command_id=result.command_id, changed=result.changed)
+    rows = await still_suppressed(request.api.databases, recipient)
+    remaining = rows and _items(rows)
+    return Lifted.model_validate(
+        {"command_id": result.command_id, "changed": result.changed, "remaining": remaining}
+    )
 
 
 @routes.add("GET", "/v2/suppressions", Right.VIEW, RateClass.READ)
@@ -63,8 +77,11 @@ async def list_suppressions(request: ApiRequest, query: SuppressionQuery) -> Sup
     rows = await suppressions(
         request.database, request.tenant, address=address, after=after, limit=query.limit + 1
     )
-    items = [
+    return SuppressionPage.model_validate(page_of(_items(rows), query.limit, _Position._fields))
+
+
+def _items(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
         row | {"to": row["address"], "channel": row["scope"].removeprefix("all") or None}
         for row in rows
     ]
-    return SuppressionPage.model_validate(page_of(items, query.limit, _Position._fields))

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from configuration.removals import UndeclaredRemoval, check_removals
 from configuration.setup import Setup
 from notify.monitoring.probes import Endpoint, endpoint_of, error_of, reach
 from projections.database import Database, Databases
@@ -48,7 +49,7 @@ Findings = AsyncIterator[Finding]
 
 async def run_checks(setup: Setup, path: Path) -> list[Finding]:
     config = setup.config
-    checks = {"files": _files(config, path), "kafka": _kafka(config)}
+    checks = {"files": _files(config, path), "kafka": _kafka(setup)}
     if config.ratelimit_store != "memory":
         checks["redis"] = _redis(config)
     checks |= {f"database {database.name}": _database(database) for database in Databases(config)}
@@ -89,7 +90,8 @@ async def _files(config: Config, path: Path) -> Findings:
         yield Finding("warning", "permissions", "every user here can read hash_key", remedy)
 
 
-async def _kafka(config: Config) -> Findings:
+async def _kafka(setup: Setup) -> Findings:
+    config = setup.config
     changes = await migrate_topics(config, apply=False)
     for change in changes:
         if change.create:
@@ -105,6 +107,20 @@ async def _kafka(config: Config) -> Findings:
         detail = f"{len(lone)} topics have one, so a power cut can lose a request or repeat a send"
         remedy = "Give each three replicas, or set log.flush.interval.messages=1 on the broker."
         yield Finding("warning", "replicas", detail, remedy)
+    if not any(change.create for change in changes):
+        async for finding in _removals(setup):
+            yield finding
+
+
+async def _removals(setup: Setup) -> Findings:
+    try:
+        warnings = await check_removals(setup, record=False)
+    except UndeclaredRemoval as refusal:
+        for cause in refusal.cause.splitlines():
+            yield Finding("error", "names", cause)
+    else:
+        for warning in warnings:
+            yield Finding("warning", "names", warning)
 
 
 async def _topics_with_one_replica(config: Config) -> list[str]:

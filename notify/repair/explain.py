@@ -16,7 +16,7 @@ from notify.repair.outlook import outlook
 from notify.repair.wording import WAITS, sentence, verdict, when
 from projections.database import REPAIR_QUERIES, Database, Databases, DatabaseUnavailable
 from projections.fold import decode_snapshot
-from projections.queries import Found, pauses, rejections_by_key
+from projections.queries import Found, as_tenants_see_it, pauses, rejections_by_key
 from providers.common.untrusted import without_number
 from schemas.decoding import is_storable
 from schemas.errors import BadInput
@@ -92,19 +92,21 @@ async def explain(
     if not text.strip() or not is_storable(text):
         raise BadInput("invalid_field", "give an id, a key, an address or a provider's id")
     wanted = _parameters(policy, text, tenant, by) | {"limit": limit + 1}
-    stories: list[Story] = []
+    by_generation: dict[tuple[str, str], Story] = {}
     rejections: list[Refusal] = []
     failures = []
-    for database in [databases.of(tenant)] if tenant else databases:
+    for database in databases.searched_for(tenant):
         try:
             found = await _stories(database, wanted, policy)
-            rejections += await _rejections(database, wanted, found)
-            stories += found
+            refused = await _rejections(database, wanted, found)
+            # A tenant that has moved has rows in two databases.
+            rejections += [refusal for refusal in refused if refusal not in rejections]
+            by_generation |= {(story.notification_id, story.generation): story for story in found}
         except DatabaseUnavailable as error:
             failures.append(error)
+    stories = sorted(by_generation.values(), key=lambda story: story.generation, reverse=True)
     if failures and not stories and not rejections:
         raise failures[0]
-    stories.sort(key=lambda story: story.generation, reverse=True)
     warnings = [f"Not searched: {failure.cause}" for failure in failures]
     return Explained(stories[:limit], rejections, len(stories) > limit, policy.version, warnings)
 
@@ -129,6 +131,8 @@ def _parameters(policy: Policy, text: str, tenant: str | None, by: By | None) ->
 async def _stories(database: Database, wanted: dict[str, Any], policy: Policy) -> list[Story]:
     rows = await database.fetch(REPAIR_QUERIES["stories"], wanted)
     held = await pauses(database) if rows else []
+    if wanted["tenant"]:
+        held = list(map(as_tenants_see_it, held))
     return [_story(row, held, policy) for row in rows]
 
 

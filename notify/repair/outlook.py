@@ -53,9 +53,10 @@ def _holds(state: Notification, pauses: list[Found], policy: Policy) -> Iterator
     request = state.request
     rules = policy.routes.get((state.tenant, request.channel), [])
     route = rules[request.rule].use if request.rule < len(rules) else state.route
+    names = [each for name in route for each in policy.renames.provider_names(state.tenant, name)]
     for pause in pauses:
         switch = Switch(pause["tenant"], pause["channel"], pause["provider"])
-        if gates.covers(switch, state.tenant, request.channel, route):
+        if gates.covers(switch, state.tenant, request.channel, names):
             named = [(kind, pause[kind]) for kind in ("tenant", "channel", "provider")]
             options = "".join(f" --{kind} {name}" for kind, name in named if name)
             reason = f" ({pause['reason']})" if pause["reason"] else ""

@@ -1,11 +1,13 @@
 """The requests that Kafka still holds, and whether each one's content may still be looked at."""
 
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
 
+from agents.registry.client import RegistryClient, RegistryUnavailable
 from configuration.setup import Setup
 from delivery.admission import admit
 from delivery.answers import claimed_id
@@ -13,14 +15,19 @@ from delivery.state import Notification
 from notify.repair.projected import projected
 from projections.database import REPAIR_QUERIES, Databases
 from projections.fold import decode_snapshot
+from schemas.avro_requests import Writer
+from schemas.avro_versions import confluent_id
 from schemas.commands import AcceptRequest, Reject
 from schemas.consent import CancelRule, RecipientRow, SuppressionEntry, Switch
-from schemas.errors import describe_bug
+from schemas.errors import BadInput, NotifyError, describe_bug
 from schemas.vocabulary import Origin
+from streams.admin import topic_identities
 from streams.client.connection import KafkaRecord, explained
-from streams.client.reader import Reader, places
+from streams.client.reader import Reader
 
 _CHUNK = 2000
+_CLOCK_SKEW = timedelta(minutes=1)
+_NO_SUCH_SCHEMA = BadInput("unknown_schema", "the registry has no schema with this id")
 
 
 class Trial(NamedTuple):
@@ -64,17 +71,20 @@ class PastRequests:
     def __init__(self, current: Setup, new: Setup, databases: Databases) -> None:
         self._current, self._new, self._databases = current, new, databases
         self._erased_until: dict[str | None, datetime] = {}  # By recipient.
+        self._writers: dict[int | None, Writer] = {}  # By schema id.
 
     async def since(self, since: datetime, tenant: str | None) -> AsyncIterator[list[Trial]]:
         """Each list holds consecutive records of one partition."""
         config = self._current.config
-        starts = dict.fromkeys(places(config.kafka, self._current.topics.request_topics))
+        topics = await topic_identities(config, self._current.topics.request_topics)
+        starts = dict.fromkeys((name, n) for name in topics for n in range(topics[name].partitions))
         with explained(config.kafka):
             async with Reader(config.kafka, starts, wait_ms=20) as reader:
                 ends = await reader.ends()
                 reader.seek(await reader.offsets_at(since))
                 await self._load_erasures(since)
                 async for records in reader.until(ends):
+                    await self._load_writers(records)
                     for first in range(0, len(records), _CHUNK):
                         tried = (self._try(r, tenant) for r in records[first : first + _CHUNK])
                         if trials := [trial for trial in tried if trial]:
@@ -88,12 +98,17 @@ class PastRequests:
         ids = {"ids": [trial.notification_id for trial in trials]}
         known: dict[str | None, list[Notification]] = {}
         rejected: dict[int, str] = {}
+        requested_at = {o.offset: trial.at for trial, o in zip(trials, origins, strict=True)}
         for database in self._databases:
             for row in await database.fetch(REPAIR_QUERIES["rehearsal_deliveries"], ids):
                 state = decode_snapshot(row["snapshot"])
                 known.setdefault(state.id, []).append(state)
             for row in await database.fetch(REPAIR_QUERIES["rehearsal_rejections"], offset_range):
-                rejected[row["offset"]] = row["code"]
+                # An earlier one was of the record that had this offset in a topic since replaced.
+                if (at := requested_at.get(row["offset"])) and row[
+                    "rejected_at"
+                ] > at - _CLOCK_SKEW:
+                    rejected[row["offset"]] = row["code"]
         return [
             self._skip(trial, known.get(trial.notification_id, []), rejected.get(origin.offset))
             for trial, origin in zip(trials, origins, strict=True)
@@ -131,16 +146,30 @@ class PastRequests:
                 earlier = self._erased_until.get(rule.recipient, rule.cutoff)
                 self._erased_until[rule.recipient] = max(earlier, rule.cutoff)
 
+    async def _load_writers(self, records: list[KafkaRecord]) -> None:
+        settings = self._current.config.schema_registry
+        wanted = {confluent_id(record.value) for record in records} - self._writers.keys()
+        if not settings or not any(wanted):
+            return
+        with closing(RegistryClient(settings)) as registry:
+            for schema_id in filter(None, wanted):
+                try:
+                    self._writers[schema_id] = await registry.fetch(schema_id) or _NO_SUCH_SCHEMA
+                except RegistryUnavailable as error:
+                    cause = f"The schema registry did not give schema {schema_id}: {error}."
+                    raise NotifyError(cause, "Check schema_registry, and try again.") from None
+
     def _try(self, record: KafkaRecord, tenant: str | None) -> Trial | None:
         """None if it is another tenant's."""
         at = datetime.fromtimestamp(max(0, record.timestamp) / 1000, UTC)
         origin = Origin(record.topic, record.partition, record.offset)
         usual = self._current.topics.request_topics[record.topic]
+        writer = self._writers.get(confluent_id(record.value))
 
         def under(setup: Setup) -> AcceptRequest | Reject:
             binding = setup.topics.request_topics.get(record.topic, usual)
             try:
-                return admit(record.value, origin, at, binding, setup.policy, at)
+                return admit(record.value, origin, at, binding, setup.policy, at, writer=writer)
             except Exception as error:  # As intake would answer it.
                 cause = f"A fault in Notify ({describe_bug(error)})."
                 return Reject(origin, "internal_error", cause)

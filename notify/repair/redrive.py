@@ -48,12 +48,17 @@ class RedriveFilter(Record):
     since: datetime | None = None
     until: datetime | None = None
     may_have_arrived: bool = False
+    runs: dict[str, str] | None = None  # An earlier count's. With `ids`, no other run is taken.
 
 
 class Run(NamedTuple):
     notification_id: str
     generation: str
     run: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.generation}/{self.run}"
 
 
 @dataclass(slots=True)
@@ -77,6 +82,7 @@ class RedrivePlan:
                 for cause, count in self.causes.most_common()
             ],
             "until": self.until,
+            "runs": {r.notification_id: r.name for r in self.runs} if self.wanted.ids else None,
         }
 
 
@@ -92,21 +98,46 @@ async def plan_redrive(databases: Databases, wanted: RedriveFilter) -> RedrivePl
     _check(wanted, databases)
     now = datetime.now(UTC)
     plan = RedrivePlan(wanted, wanted.until or now)
-    missing = set(wanted.ids)
-    for database in [databases.of(wanted.tenant)] if wanted.tenant else databases:
-        async for state in _matching(database, plan):
-            if wanted.ids and state.id not in missing:
-                continue
-            missing.discard(state.id)
-            if refusal := redrive_refusal(state, now, may_have_arrived=wanted.may_have_arrived):
-                plan.refused[refusal] += 1
-            else:
-                plan.runs.append(Run(state.id, state.generation, state.run))
-                code = state.error.code if state.error else None
-                plan.causes[state.tenant, state.status, state.provider, code] += 1
+    missing, last_failure = set(wanted.ids), None
+    async for state in _once_each(databases, plan):
+        missing.discard(state.id)
+        if state.finished_at:
+            last_failure = max(last_failure or state.finished_at, state.finished_at)
+        refusal = redrive_refusal(state, now, may_have_arrived=wanted.may_have_arrived)
+        if refusal or not _was_counted(state, wanted):
+            plan.refused[refusal or "stale"] += 1
+        else:
+            plan.runs.append(Run(state.id, state.generation, state.run))
+            code = state.error.code if state.error else None
+            plan.causes[state.tenant, state.status, state.provider, code] += 1
     if missing:
         plan.refused["not_found"] = len(missing)
+    # A worker's time, since a recount compares it with workers' times. Our clock may differ.
+    plan.until = wanted.until or last_failure or now
     return plan
+
+
+def _was_counted(state: Notification, wanted: RedriveFilter) -> bool:
+    if wanted.ids and wanted.runs is not None:
+        return wanted.runs.get(state.id) == Run(state.id, state.generation, state.run).name
+    return not (wanted.until and state.finished_at and state.finished_at > wanted.until)
+
+
+async def _once_each(databases: Databases, plan: RedrivePlan) -> AsyncIterator[Notification]:
+    """A tenant that has moved has rows in two databases, and its present one's stand."""
+    left_behind: dict[tuple[str, str], Notification] = {}
+    seen = set()
+    for database in databases.searched_for(plan.wanted.tenant):
+        async for state in _matching(database, plan):
+            key = state.id, "" if plan.wanted.ids else state.generation
+            if database is databases.of(state.tenant):
+                seen.add(key)
+                yield state
+            else:
+                left_behind[key] = state
+    for key, state in left_behind.items():
+        if key not in seen:
+            yield state
 
 
 async def redrive(
@@ -119,7 +150,7 @@ async def redrive(
 ) -> RedriveTotals:
     """It returns once each new run has committed. The workers' timers then keep the pace."""
     envelope, gap = operator_fields(actor), timedelta(seconds=1 / rate)
-    # A tenant that has moved between databases is in both, and a repeat would get no answer.
+    # Two generations can share an id, and a repeat would get no answer.
     runs = list({run.notification_id: run for run in sorted(plan.runs, key=_age)}.values())
     refused, redriven, start_at = Counter(plan.refused), 0, envelope["at"] - gap
     for first in range(0, len(runs), CHUNK):
@@ -157,6 +188,8 @@ def _check(wanted: RedriveFilter, databases: Databases) -> None:
     filters = (wanted.statuses, wanted.error, wanted.provider, wanted.channel, wanted.since)
     if wanted.ids and any(filters):
         raise BadInput("invalid_field", "name notifications or give filters, not both", "ids")
+    if wanted.runs is not None and not wanted.ids:
+        raise BadInput("invalid_field", "goes only with ids", "runs")
     if not (wanted.ids or wanted.tenant or any(filters)):
         raise BadInput("missing_field", "name notifications, or give a filter such as the tenant")
 

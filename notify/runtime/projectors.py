@@ -1,18 +1,20 @@
 """A projector for each database, so that one being down delays no other."""
 
 import asyncio
-from collections.abc import Callable
 
+import structlog
 from prometheus_client import Gauge
 
 from configuration.setup import Setup
 from notify.monitoring.status import Check
 from notify.runtime.reloader import Reloader
-from projections.database import Databases
+from projections.database import Database, Databases
 from projections.projector import Projector
-from schemas.config import Config
+from projections.rebuild import Rebuild
 from schemas.errors import NotifyError
 
+log = structlog.get_logger()
+_FIRST_REBUILD_PAUSE, _LONGEST_REBUILD_PAUSE = 5, 600
 _LAG = Gauge(
     "notify_projection_lag_seconds", "The age of the newest record just written.", ["dbpool"]
 )
@@ -25,8 +27,6 @@ class Projectors:
     def __init__(self, reloader: Reloader, deployment_id: str) -> None:
         self._reloader, self._deployment = reloader, deployment_id
         self._config = reloader.setup.config
-        # A tenant that leaves the configuration keeps its database, as its messages are held.
-        self._tenant_pools = _tenant_pools(self._config)
         self._running: dict[str, tuple[Projector, asyncio.Task[None]]] = {}
         self._group = asyncio.TaskGroup()
 
@@ -37,8 +37,8 @@ class Projectors:
 
     async def reload(self, setup: Setup) -> None:
         before, self._config = self._config, setup.config
-        self._tenant_pools |= _tenant_pools(setup.config)
-        for name, (_, task) in list(self._running.items()):
+        for name, (projector, task) in list(self._running.items()):
+            projector.config = setup.config
             moved = setup.config.dbpools.get(name) != before.dbpools[name]
             if moved or setup.config.retention != before.retention:
                 task.cancel()
@@ -47,10 +47,13 @@ class Projectors:
 
     def checks(self) -> dict[str, Check]:
         """The cause is left out: it can name a server and its user, and health is public."""
-        return {
-            f"projector:{name}": Check(projector.error and "waiting; see the log")
-            for name, (projector, _) in self._running.items()
-        }
+        checks = {}
+        for name, (projector, _) in self._running.items():
+            state = (
+                "rebuilding" if projector.needs_rebuild.is_set() else projector.error and "waiting"
+            )
+            checks[f"projector:{name}"] = Check(state and f"{state}; see the log")
+        return checks
 
     def observe(self) -> None:
         _LAG.clear()
@@ -62,20 +65,28 @@ class Projectors:
     def _start_missing(self) -> None:
         for database in Databases(self._config):
             if (name := database.name) not in self._running:
-                projector = Projector(self._config, self._deployment, database, self._serves(name))
-                self._running[name] = projector, self._group.create_task(projector.run())
+                projector = Projector(self._config, self._deployment, database)
+                task = self._group.create_task(self._serve(projector, database))
+                self._running[name] = projector, task
 
-    def _serves(self, pool: str) -> Callable[[str | None], bool]:
-        return lambda tenant: (
-            (self._tenant_pools.get(tenant or "") or self._pool_of_unknown(tenant)) == pool
-        )
+    async def _serve(self, projector: Projector, database: Database) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(projector.run())
+            group.create_task(self._rebuild_when_needed(projector, database))
 
-    def _pool_of_unknown(self, tenant: str | None) -> str:
-        # A worker can know a new tenant before we do, and its rows must not go to the wrong place.
-        if tenant and not self._reloader.error and self._reloader.source.files_changed():
-            raise NotifyError("The configuration has changed, and is about to be read.", "")
-        return self._config.dbpool_of(None)
-
-
-def _tenant_pools(config: Config) -> dict[str, str]:
-    return {tenant: config.dbpool_of(tenant) for tenant in config.tenants}
+    async def _rebuild_when_needed(self, projector: Projector, database: Database) -> None:
+        pause = _FIRST_REBUILD_PAUSE
+        while await projector.needs_rebuild.wait():
+            log.info("projector.rebuilding", dbpool=database.name)
+            try:
+                rebuild = Rebuild(projector.config, self._deployment, database, unattended=True)
+                result = await rebuild.run()
+            except NotifyError as error:
+                cause = f"{error.cause} {error.remedy}"
+                log.error("projector.rebuild_failed", dbpool=database.name, cause=cause)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_REBUILD_PAUSE)
+            else:
+                log.info("projector.rebuilt", dbpool=database.name, differed=result.differed)
+                pause = _FIRST_REBUILD_PAUSE
+            projector.needs_rebuild.clear()  # The projector sets it again if it still does.

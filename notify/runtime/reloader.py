@@ -1,6 +1,7 @@
 """Reloading a changed configuration, or keeping the old one and reporting why."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -8,6 +9,7 @@ from contextlib import suppress
 
 import structlog
 
+from configuration.removals import UndeclaredRemoval, check_removals
 from configuration.setup import Setup
 from configuration.source import ConfigSource
 from notify.monitoring.status import Check
@@ -63,6 +65,9 @@ class Reloader:
                 if due or await self.source.changed():
                     self._reloading = True
                     await self._reload()
+            except UndeclaredRemoval as error:
+                self._refuse(error.cause)
+                self._retry_at = math.inf  # Finding it can mean reading all consent.
             except NotifyError as error:
                 self._refuse(error.cause)
             except Exception as error:
@@ -73,6 +78,7 @@ class Reloader:
         await self.source.settle()
         setup = await self.source.load()
         _check_change(self.setup.config, setup.config)
+        await put_on_record(setup, replacing=self.setup)
         for listener in self.listeners:
             await listener(setup)
         self.setup, self.error = setup, None
@@ -83,6 +89,12 @@ class Reloader:
             log.error("config.reload_refused", cause=cause, config=self.setup.policy.version)
             self.on_refusal(cause)
         self.error, self._retry_at = cause, time.monotonic() + _RETRY_EVERY
+
+
+async def put_on_record(setup: Setup, replacing: Setup | None = None) -> None:
+    """Every process does this before it uses a configuration. It raises if that is refused."""
+    for warning in await check_removals(setup, record=True, replacing=replacing):
+        log.warning("config.orphaned_consent", cause=warning)
 
 
 async def update_pools(databases: Databases, config: Config) -> None:

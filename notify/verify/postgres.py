@@ -1,5 +1,6 @@
 """One snapshot of each database, compared with the fold at the offsets that it holds itself."""
 
+import sys
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -13,6 +14,7 @@ from notify.verify.source_records import NotificationRecords, Source, SourceReco
 from projections.batch import ATTEMPT, DELIVERY
 from projections.database import Connection, Databases
 from projections.fold import Fold, decode_snapshot
+from projections.placement import Placement
 from projections.projector import stored_offsets
 from schemas.config import Config
 from streams.client.reader import Offsets
@@ -30,6 +32,7 @@ class Snapshot:
 
     def __init__(self, config: Config) -> None:
         self._config, self._log = config, Topics(config).log
+        self._placement = Placement(config, {})
         self._offsets: dict[str, Offsets] = {}
         self._columns: dict[int, list[str]] = {}
 
@@ -45,10 +48,13 @@ class Snapshot:
                 self._offsets[database.name] = await stored_offsets(connection, deployment)
                 for source in _TARGETS:
                     await self._copy(connection, database.name, source, store, on_rows)
+        self._placement = await Placement.read(self._config)
 
     def projected(self, partition: int, tenant: str | None) -> int:
         """The offset of the log that this tenant's database has reached."""
-        return self._offsets[self._config.dbpool_of(tenant)].get((self._log, partition), 0)
+        offsets = self._offsets.get(self._placement.dbpool(tenant) or "")
+        # With no database, there is none to wait for.
+        return sys.maxsize if offsets is None else offsets.get((self._log, partition), 0)
 
     def compare(
         self,
@@ -61,6 +67,8 @@ class Snapshot:
         if expected == records.stored:
             return
         wanted, held = self._by_key(expected), self._by_key(records.stored)
+        if steps:
+            held = {k: row for k, row in held.items() if not self._left_behind(steps, k[1])}
         pruned = self._prunable(steps)
         for key in wanted | held:
             source, pool, _ = key
@@ -73,6 +81,12 @@ class Snapshot:
                     yield Kind.POSTGRES_DIFFERS, f"{place} has a row that the log does not"
             elif names := _differing(wanted[key], held[key]):
                 yield Kind.POSTGRES_DIFFERS, f"{place} differs from the log in {', '.join(names)}"
+
+    def _left_behind(self, steps: list[FoldedEvent], pool: str) -> bool:
+        """A tenant's history may stay in its former databases, or anywhere if none is known."""
+        tenant = steps[0].state.tenant
+        own, had = self._placement.dbpool(tenant), self._placement.dbpools(tenant)
+        return pool != own and (pool in had or not had)
 
     def _prunable(self, steps: list[FoldedEvent]) -> set[str]:
         """The projector prunes by the row, and so sooner than Kafka drops a whole segment."""
@@ -87,7 +101,9 @@ class Snapshot:
         if not steps:
             return []
         tenant = steps[0].state.tenant
-        pool, reached = self._config.dbpool_of(tenant), self.projected(partition, tenant)
+        pool, reached = self._placement.dbpool(tenant), self.projected(partition, tenant)
+        if pool is None or pool not in self._offsets:
+            return []
         fold = Fold({})
         for offset, event, _ in steps:
             if offset < reached:

@@ -99,7 +99,7 @@ async def test_a_vanished_tenants_messages_are_held_reported_and_sent_on_its_ret
     await site.deployment.let_consent_spread()
     assert (await operator.send())["outcome"] == "paused"
 
-    await site.reloaded()
+    await site.reloaded(retired_tenants=["leaver"])
     report = await site.reports("/tenants", "leaver")
     assert report["status"] == "degraded"
     assert (await site.key("leaver").post("/v2/notify/send", message())).status == 401

@@ -19,7 +19,7 @@ from notify.auth.tokens import mint
 from notify.cli.common import plain
 from notify.cli.dev.samples import TENANT, only_sandboxes, trickle
 from notify.cli.dev.site import running_service, write_config
-from notify.client.migration import migrate_all
+from notify.client.migration import migrate_checked
 from notify.http.console.captures import Captured
 from notify.stack import Endpoints
 from schemas.config import Config
@@ -35,7 +35,7 @@ async def run_dev(directory: Path, endpoints: Endpoints, port: int, *, samples: 
     settings = read_yaml(path.read_bytes(), str(path)) if path.exists() else _settings(captured)
     write_config(path, endpoints, port, settings)
     config = load_config(path)
-    await migrate_all(config, apply=True)
+    await migrate_checked(build_setup(config), apply=True)
     public_key, token = _credential(directory, config)
     samples = samples and only_sandboxes(config)
     traffic = "are being sent; --no-samples stops them" if samples else "are off"

@@ -54,7 +54,8 @@ class Providers(BaseModel):
 async def describe_bearer(request: ApiRequest) -> Bearer:
     """What the credential may do, and for which tenants."""
     actor, tenant, rights = request.principal
-    tenants = [tenant] if tenant else list(request.setup.config.tenants)
+    ids = [tenant] if tenant else list(request.setup.config.tenants)
+    tenants = list(map(request.setup.policy.renames.tenant_name, ids))
     return Bearer(actor=actor, rights=sorted(rights), tenants=tenants)
 
 

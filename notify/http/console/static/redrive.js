@@ -45,7 +45,7 @@ async function offer(wanted) {
   ];
   if (!plan.eligible) return ask("Nothing to redrive", content);
   ask(`Redrive ${counted(plan.eligible, "notification")}?`, content, "Redrive", async () => {
-    const { redriven, refused } = await post("redrive", { ...counts, confirm: true });
+    const { redriven, refused } = await post("redrive", { ...counts, runs: plan.runs, confirm: true });
     return [`Redrove ${counted(redriven, "notification")}.`, ...refusals(refused)].join(" ");
   });
 }

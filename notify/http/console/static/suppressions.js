@@ -39,6 +39,9 @@ function add() {
 
 function lift({ to, channel, reason }) {
   const warning = el("p", el("strong", to), ` was suppressed for this reason: ${words(reason).toLowerCase()}. Lift it only if they want your messages.`);
-  ask("Lift this suppression?", warning, "Lift", async () =>
-    ((await remove("suppressions", { to, channel, reason })).changed ? "Lifted." : "It was lifted already."));
+  ask("Lift this suppression?", warning, "Lift", async () => {
+    const { changed, remaining } = await remove("suppressions", { to, channel, reason });
+    const left = (remaining ?? []).map((row) => `${words(row.reason).toLowerCase()} (${row.channel ?? "all channels"})`);
+    return `${changed ? "Lifted." : "It was lifted already."}${left.length ? ` Still suppressed: ${left.join(", ")}.` : ""}`;
+  });
 }
