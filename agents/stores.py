@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from agents.tables import AUXILIARY
 from schemas import auxiliary
 from schemas.auxiliary import AuxiliaryRow
+from schemas.parked_record import ParkedRecord
 from streams.partition import Partition
 from streams.table import END_OF_TIME
 
@@ -54,7 +55,7 @@ CANCEL_COUNTS = Store(auxiliary.CancelledSoFar, "cancelled/")
 DAILY_COUNTS = Store(auxiliary.DailyCount, "")  # Named by its key in Redis, `tenant:…`.
 UNMATCHED_RECEIPTS = Store(auxiliary.UnmatchedReceipt, "receipt/")
 PENDING_COMMANDS = Store(auxiliary.PendingCommand, "errand/")
-PARKED_RECORDS = Store(auxiliary.ParkedRecord, "parked/")
+PARKED_RECORDS = Store(ParkedRecord, "parked/")
 OPEN_DIGESTS = Store(auxiliary.OpenDigest, "digest/")
 CLOSED_DIGESTS = Store(auxiliary.ClosedDigest, "")  # Named by its idempotency key, `digest:…`.
 LIST_CHUNKS = Store(auxiliary.ListChunk, "chunk/")

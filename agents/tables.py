@@ -10,6 +10,8 @@ from schemas import auxiliary
 from schemas.auxiliary import AuxiliaryRow
 from schemas.consent import ConsentRow
 from schemas.content import Content
+from schemas.parked_record import ParkedRecord
+from streams.positions import PositionTables
 from streams.table import Table
 from streams.topics import TableName, Topics
 
@@ -18,6 +20,7 @@ EXPIRY = "expiry"
 TO_MATCH = "matching"
 TO_RELAY = "errands"
 CALLBACK_RETRIES = "parked"
+REQUEST_RETRIES = "reconsidered"
 SCHEMA_QUEUE_PREFIX = "schema/"
 DIGEST_WINDOWS = "digest_windows"
 TO_EXPAND = "lists"
@@ -38,9 +41,11 @@ def _auxiliary_queues(row: AuxiliaryRow) -> list[tuple[str, datetime]]:
             return [(TO_MATCH, row.retry_at)]
         case auxiliary.PendingCommand():
             return [(TO_RELAY, row.since)]
-        case auxiliary.ParkedRecord():
-            queue = schema_queue(row.schema_id) if row.schema_id else CALLBACK_RETRIES
-            return [(queue, row.retry_at)]
+        case ParkedRecord(schema_id=int(schema_id)):
+            return [(schema_queue(schema_id), row.retry_at)]
+        case ParkedRecord():
+            is_request = row.read_at and not row.is_callback
+            return [(REQUEST_RETRIES if is_request else CALLBACK_RETRIES, row.retry_at)]
         case auxiliary.OpenDigest():
             return [(DIGEST_WINDOWS, row.closes_at)]
         case auxiliary.ClosedDigest():
@@ -60,7 +65,13 @@ CONSENT = Table[ConsentRow](TableName.CONSENT, ConsentRow, _consent_queues)
 # Everything else. Each kind of row has a store in stores.py.
 AUXILIARY = Table[AuxiliaryRow](TableName.AUXILIARY, AuxiliaryRow, _auxiliary_queues)
 
-POSITIONS_TABLE = NOTIFICATIONS  # It also holds how far each input topic has been read.
+
+def position_tables(topics: Topics) -> PositionTables:
+    """Every worker follows the topics that change consent, from where their owners have got to."""
+    feeding_consent = (topics.control, topics.webhooks)
+    return PositionTables(
+        topics.changelog(NOTIFICATIONS.name), feeding_consent, topics.changelog(CONSENT.name)
+    )
 
 
 def by_changelog(topics: Topics) -> dict[str, Table[Any]]:

@@ -1,6 +1,7 @@
 """A worker: every agent and timer, and the dispatcher, on one stream processor."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -10,8 +11,10 @@ import structlog
 from agents.consumers.callbacks import CallbacksAgent
 from agents.consumers.commands import CommandsAgent
 from agents.consumers.intake import IntakeAgent
+from agents.consumers.second_opinions import SecondOpinions
 from agents.core.consent_view import ConsentView
 from agents.core.context import LiveSetup
+from agents.core.held import HeldUntilReload
 from agents.core.lifecycle import Lifecycle
 from agents.core.outcome_spool import OutcomeSpool
 from agents.core.outputs import Outputs
@@ -25,6 +28,7 @@ from agents.dispatch.sender import Sender
 from agents.handlers.commands import CommandHandlers
 from agents.registry.schema_queues import SchemaQueues
 from agents.registry.writer_schemas import WriterSchemas
+from agents.tables import CONSENT
 from agents.telemetry import metrics
 from agents.telemetry.receipt_silence import ReceiptSilence
 from agents.timers import reconciliation
@@ -36,16 +40,18 @@ from agents.timers.pruning import RowPruning
 from agents.timers.relay import Relay
 from agents.timers.unmatched_receipts import MatchProviderIds, UnmatchedReceipts
 from configuration.setup import Setup
+from delivery.consent import owner_key
 from delivery.decide import START_WINDOW
 from delivery.decision import Context
 from rate_limits.limiter import Limiter
-from schemas.consent import ConsentRow
+from schemas.consent import ConsentRow, OwnerRow
 from schemas.errors import NotifyError
-from schemas.log import InputLost
+from schemas.log import InputLost, InputReplaced
 from schemas.public_events import Encode
 from schemas.vocabulary import Priority
 from streams.back_pressure import BackPressure
 from streams.client.publisher import Publisher
+from streams.client.reader import Place
 from streams.clock import Clock
 from streams.partition import Partition
 from streams.processor import Processor
@@ -70,15 +76,20 @@ class Worker:
         match_provider_ids: MatchProviderIds,
         writer_schemas: WriterSchemas | None,
         encode_public: Encode,
+        behind: Callable[[], bool],
         directory: Path,
         clock: Clock,
         random: Random,
     ) -> None:
+        """`behind` says whether there is a newer configuration than the last that it was given."""
         self._processor, self._limiter, self._clock = processor, limiter, clock
         topics, partitions, spawn = setup.topics, processor.partitions, processor.spawn
         live = self._setup = LiveSetup(setup)
-        consent = self._consent = ConsentView(consent_replica, setup.config.kafka.partitions, clock)
         scheduler = self._scheduler = Scheduler(clock, random)
+        consent = self._consent = ConsentView(
+            consent_replica, live, partitions, clock,
+            on_rules=lambda: scheduler.broadcast(RULES_CHANGED), on_fresh=scheduler.work.set,
+        )  # fmt: skip
         caps = DailyCaps(partitions, limiter, scheduler, live, clock)
 
         def context() -> Context:
@@ -96,12 +107,13 @@ class Worker:
 
         # Sending.
         slots = self._slots = ProviderSlots(live, limiter, scheduler, clock)
+        pacing = Pacing(clock)
         sender = self._sender = Sender(
-            slots=slots, limiter=limiter, caps=caps, router=router, consent=consent,
+            slots=slots, limiter=limiter, caps=caps, spool=spool, pacing=pacing, consent=consent,
             silence=silence, clock=clock, new_context=context, spawn=spawn,
         )  # fmt: skip
         dispatcher = self._dispatcher = Dispatcher(
-            scheduler=scheduler, slots=slots, limiter=limiter, caps=caps, pacing=Pacing(clock),
+            scheduler=scheduler, slots=slots, limiter=limiter, caps=caps, pacing=pacing,
             sender=sender, lifecycle=lifecycle, consent=consent, new_context=context, random=random,
         )  # fmt: skip
 
@@ -111,9 +123,11 @@ class Worker:
             clock, partitions, lambda: publisher.full, dispatcher.intake_should_yield
         )
         commands = CommandsAgent(handlers, context)
-        intake = IntakeAgent(partitions, topics, router, SchemaQueues(writer_schemas), context)
-        callbacks = CallbacksAgent(partitions, live, router, context)
+        schemas, opinions = SchemaQueues(writer_schemas), SecondOpinions(consent, behind, clock)
+        intake = IntakeAgent(partitions, topics, router, schemas, opinions, context)
+        callbacks = CallbacksAgent(partitions, live, router, opinions, context)
         processor.agent(topics.control, commands, urgent)
+        processor.agent(topics.receipts, commands, urgent)
         for lane, topic in topics.lanes.items():
             processor.agent(topic, commands, urgent if lane is Priority.CRITICAL else ordinary)
         for topic, bound in topics.request_topics.items():
@@ -121,13 +135,14 @@ class Worker:
         processor.agent(topics.webhooks, callbacks, urgent)
 
         # Timers.
+        self._held = held_digests, held_lists = HeldUntilReload(live), HeldUntilReload(live)
         processor.timer(
             0.1,
             DueNotifications(partitions, lifecycle, clock, context).tick,
             RowPruning(partitions, clock).tick,
-            Relay(partitions, router, context).tick,
-            DigestWindows(partitions, context).tick,
-            ListExpansion(partitions, router, outputs, ordinary, context, spawn).tick,
+            Relay(partitions, router, consent, context).tick,
+            DigestWindows(partitions, held_digests, context).tick,
+            ListExpansion(partitions, router, ordinary, held_lists, context, spawn).tick,
             ParkedRecords(intake, spawn).tick,
         )
         processor.timer(
@@ -140,15 +155,16 @@ class Worker:
         processor.timer(1, spool.tick)
 
     async def run(self) -> None:
-        scheduler, spawn = self._scheduler, self._processor.spawn
+        spawn = self._processor.spawn
         self._spool.resume()
         spawn(self._dispatcher.run())
         spawn(self._sender.report_outcomes())
-        spawn(self._consent.follow(lambda: scheduler.broadcast(RULES_CHANGED), scheduler.work.set))
+        spawn(self._consent.follow())
         try:
             await self._processor.run(self)
         finally:
-            self._spool.save(self._router.unacknowledged)
+            self._spool.rewrite()
+            self._spool.close()
 
     async def drain(self) -> None:
         """Start no more calls, and wait until Kafka has the outcome of each that has started."""
@@ -168,6 +184,8 @@ class Worker:
         old, self._setup.current = self._setup.current, setup
         self._limiter.denials.clear()
         self._scheduler.wake_all()
+        for partition in self._processor.partitions.values():
+            self._announce_configuration(partition)
         self._processor.spawn(_close_when_idle(old))
 
     # Health and metrics.
@@ -178,7 +196,8 @@ class Worker:
 
     def unconfigured_tenants(self) -> set[str]:
         """Those whose messages are held because the configuration no longer has them."""
-        return self._scheduler.tenants - self._setup.current.config.tenants.keys()
+        waiting = self._scheduler.tenants.union(*(held.tenants for held in self._held))
+        return waiting - self._setup.current.config.tenants.keys()
 
     def failing_providers(self) -> dict[str, str]:
         return {
@@ -213,23 +232,40 @@ class Worker:
             )
         else:
             self._scheduler.add_partition(partition)
+            self._announce_configuration(partition)
 
     def partitions_closed(self) -> None:
         self._scheduler.clear()
 
-    def input_lost(self, partition: Partition, topic: str, first: int, last: int) -> None:
-        place = {"topic": topic, "partition": partition.number}
+    def input_lost(self, partition: Partition, place: Place, first: int, last: int) -> None:
+        topic, number = place
         metrics.input_lost.inc(max(1, last - first + 1))
-        log.critical("input.lost", **place, first_offset=first, last_offset=last)
+        log.critical(
+            "input.lost", topic=topic, partition=number, first_offset=first, last_offset=last
+        )
         event = InputLost(
             tenant=None,
             at=self._clock.now(),
             topic=topic,
-            partition=partition.number,
+            partition=number,
             first_offset=first,
             last_offset=last,
         )
         self._outputs.log(partition, event)
+
+    def input_replaced(self, partition: Partition, topic: str) -> None:
+        number, epoch = partition.number, partition.positions.epoch(topic)
+        log.warning("input.replaced", topic=topic, partition=number)
+        event = InputReplaced(
+            tenant=None, at=self._clock.now(), topic=topic, partition=number, epoch=epoch
+        )
+        self._outputs.log(partition, event)
+
+    def _announce_configuration(self, partition: Partition) -> None:
+        key = owner_key(partition.number)
+        row = OwnerRow(partition.number, self._setup.current.policy.version)
+        if partition[CONSENT].get(key) != row:
+            partition[CONSENT].put(key, row)
 
 
 async def _close_when_idle(setup: Setup) -> None:

@@ -44,6 +44,8 @@ def admit(
     request = None
     try:
         fields = read_fields(raw, writer)
+        if policy.renames.tenant_ids and isinstance(name := fields.get("tenant"), str):
+            fields["tenant"] = policy.renames.tenant_id(name)
         if topic.tenant and fields.setdefault("tenant", topic.tenant) != topic.tenant:
             fields = {}  # Otherwise the answer would go to the tenant that it falsely names.
             raise BadInput("wrong_tenant", "is not the tenant that this topic is for", "tenant")
@@ -77,6 +79,7 @@ def too_old(command: AcceptRequest) -> Reject:
         idempotency_key=request.idempotency_key,
         channel=request.channel,
         metadata=command.content.metadata,
+        fingerprint=command.fingerprint,
     )
 
 
@@ -88,7 +91,7 @@ def acceptance(
     if tenant is None:
         raise BadInput("unknown_tenant", "is not in the configuration", "tenant")
     if request.category:
-        _check_category(request.category, tenant)
+        _check_category(policy.renames.category(request.tenant, request.category), tenant)
     summary, content = _step(request, origin, requested_at, lane, policy)
     name = notification_id(request.tenant, request.idempotency_key)
     command = AcceptRequest(name, request.tenant, summary, content)
@@ -111,7 +114,8 @@ def _step(
     address = normalise(channel, request.to, policy.tenant(name).region)
     content = compose(request, address, policy)
     rules = policy.routes.get((name, channel), [])
-    rule = matching_rule(rules, address.to, address.country, request.category)
+    category_name = policy.renames.category(name, request.category)
+    rule = matching_rule(rules, address.to, address.country, category_name)
     if rule is None:
         raise BadInput("no_route", f"the tenant has no {channel} route for this request", "channel")
     category = policy.category(name, request.category)
@@ -129,7 +133,7 @@ def _step(
         content_hash=hasher.digest(_comparable(request, address.identity)),
         origin=origin,
         requested_at=requested_at,
-        category=request.category,
+        category=category_name,
         template=request.template,
         country=address.country,
         timezone=request.timezone,
@@ -140,6 +144,9 @@ def _step(
         rule=rule,
         sender=hasher.of(name, content.sender)[:8] if content.sender else "",
         destination=destination[:16] if destination else "",
+        conditions=policy.route_conditions.get((name, channel), ""),
+        sensitive=category.sensitive,
+        on_doubt=category.on_doubt,
     )
     return summary, content
 

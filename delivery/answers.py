@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from delivery.identity import notification_id
+from delivery.policy import Policy
 from delivery.state import Notification
 from schemas.answers import REJECTED, Answer, Correction, Rejection
 from schemas.commands import AcceptRequest, Reject
@@ -13,12 +14,14 @@ from schemas.events import Corrected, Verdict
 from schemas.vocabulary import Error
 
 
-def answer(state: Notification, verdict: Verdict, metadata: dict[str, Any] | None) -> Answer:
+def answer(
+    state: Notification, verdict: Verdict, metadata: dict[str, Any] | None, policy: Policy
+) -> Answer:
     request = state.request
     given = Answer(
         event_id=f"{state.id}-{state.generation}-{verdict.seq}",
         notification_id=state.id,
-        tenant=state.tenant,
+        tenant=policy.renames.tenant_name(state.tenant),
         idempotency_key=request.idempotency_key,
         generation=state.generation,
         run=state.run,
@@ -47,6 +50,7 @@ def conflict(command: AcceptRequest) -> Reject:
         "idempotency_key",
         command.tenant,
         command.request.idempotency_key,
+        fingerprint=command.fingerprint,
     )
 
 
@@ -77,7 +81,9 @@ def rejection(command: Reject, now: datetime) -> Rejection:
     )
 
 
-def rejection_answer(command: Reject, holder: Notification | None, now: datetime) -> Answer | None:
+def rejection_answer(
+    command: Reject, holder: Notification | None, now: datetime, policy: Policy
+) -> Answer | None:
     """None if the tenant or key is unreadable, or if the key belongs to another notification."""
     if not command.tenant or not command.idempotency_key:
         return None
@@ -86,7 +92,7 @@ def rejection_answer(command: Reject, holder: Notification | None, now: datetime
     return Answer(
         event_id=f"rejected/{command.origin}",
         notification_id=notification_id(command.tenant, command.idempotency_key),
-        tenant=command.tenant,
+        tenant=policy.renames.tenant_name(command.tenant),
         idempotency_key=command.idempotency_key,
         generation=None,
         run=0,

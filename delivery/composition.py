@@ -54,6 +54,7 @@ def compose(request: Request, address: Address, policy: Policy) -> Content:
         attachments=tuple(map(_attachment, request.attachments)) if request.attachments else (),
         unsubscribe_url=unsubscribe_url,
         markup=bool(request.template) and channel is Channel.CHAT,
+        sensitive=policy.category(request.tenant, request.category).sensitive,
     )
 
 

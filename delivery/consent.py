@@ -9,10 +9,14 @@ from msgspec.structs import replace
 from schemas import log
 from schemas.commands import AddCancelRule, ConsentCommand, SetSwitch, Suppress, Unsuppress
 from schemas.consent import CancelRule, ConsentRow, PauseRow, RecipientRow, SuppressionEntry, Switch
-from schemas.vocabulary import SuppressionReason
+from schemas.vocabulary import Channel, Dated, SuppressionReason
 
 # Longer than any provider goes on repeating a callback.
 LIFTED_MEMORY = timedelta(days=14)
+# Two machines' times that are closer than this do not say which came first.
+CLOCK_SKEW = timedelta(seconds=30)
+# What a view gives for a recipient whose change of consent is in Kafka, and not yet applied.
+CHANGING = RecipientRow("", "", ())
 # Recipients' keys are hex, so they never start with this.
 RULE_PREFIX = "~"
 # Lifted when a command names no reason. An opt-out, complaint or preference must be named.
@@ -47,6 +51,10 @@ def key_of(command: ConsentCommand) -> str:
             return command.recipient
 
 
+def owner_key(partition: int) -> str:
+    return f"{RULE_PREFIX}owner/{partition}"
+
+
 def name_of(command: ConsentCommand) -> str:
     """A unique name for de-duplication. The id is not enough: the rows of one import share it."""
     name = f"{key_of(command)}/{command.command_id}"
@@ -65,17 +73,16 @@ def change(
     event: log.CommandResult
     match command:
         case Suppress(tenant=tenant, recipient=recipient, reason=reason, scope=scope):
-            entry = SuppressionEntry(
-                reason, scope, actor, command.at, command.expires_at, False, command.category
-            )
-            after = RecipientRow(tenant, command.address, _with(held, entry))
+            entry = replace(_entry(command, reason, scope, now), expires_at=command.expires_at)
+            after = RecipientRow(tenant, command.address, _with(held, entry, command.dated))
             event = log.SuppressionAdded(
                 tenant=tenant, at=now, command_id=command_id, actor=actor, recipient=recipient,
                 reason=reason, scope=scope, expires_at=command.expires_at,
                 category=command.category,
+                acknowledged_at=command.at if command.dated is Dated.ON_ARRIVAL else None,
             )  # fmt: skip
         case Unsuppress(tenant=tenant, recipient=recipient, reason=why, scope=scope):
-            after = RecipientRow(tenant, command.address, _lift(held, command))
+            after = RecipientRow(tenant, command.address, _lift(held, command, now))
             event = log.SuppressionLifted(
                 tenant=tenant, at=now, command_id=command_id, actor=actor, recipient=recipient,
                 reason=why, scope=scope, category=command.category,
@@ -84,7 +91,7 @@ def change(
             after = row or PauseRow(switch, command.at, command.reason)
             event = log.Paused(
                 tenant=switch.tenant, at=now, command_id=command_id, actor=actor, switch=switch,
-                reason=command.reason,
+                reason=command.reason, acknowledged_at=command.at,
             )  # fmt: skip
         case SetSwitch(switch=switch):
             after = None
@@ -129,10 +136,24 @@ def _subject(entry: SuppressionEntry) -> tuple[object, ...]:
     return entry.reason, entry.scope, entry.category
 
 
+def _entry(
+    command: Suppress | Unsuppress, reason: SuppressionReason, scope: Channel | None, now: datetime
+) -> SuppressionEntry:
+    return SuppressionEntry(
+        reason,
+        scope,
+        command.actor,
+        min(command.at, now),
+        lifted=isinstance(command, Unsuppress),
+        category=command.category,
+        by_providers_clock=command.dated is Dated.BY_PROVIDER and command.at <= now,
+    )
+
+
 def _with(
-    held: tuple[SuppressionEntry, ...], new: SuppressionEntry
+    held: tuple[SuppressionEntry, ...], new: SuppressionEntry, dated: Dated
 ) -> tuple[SuppressionEntry, ...]:
-    """Merge an entry in. For each reason and scope the latest wins; in a tie, suppression does.
+    """Merge an entry in. For each reason and scope, the latest wins.
 
     A new suppression can extend an expiry, but never shorten it.
     """
@@ -140,28 +161,33 @@ def _with(
     for entry in held:
         if _subject(entry) != _subject(new):
             others.append(entry)
-        elif not entry.lifted and not new.lifted:
+        elif entry.lifted == new.lifted:
             expires_at = later_expiry(entry.expires_at, new.expires_at)
             new = replace(entry if entry.at > new.at else new, expires_at=expires_at)
-        elif (entry.at, not entry.lifted) > (new.at, not new.lifted):
+        elif dated is not Dated.ON_ARRIVAL and _came_before(new, entry):
             return held
     return (*others, new)
 
 
-def _lift(held: tuple[SuppressionEntry, ...], command: Unsuppress) -> tuple[SuppressionEntry, ...]:
+def _came_before(late: SuppressionEntry, entry: SuppressionEntry) -> bool:
+    """For a change that may have been delayed. Where the times leave doubt, the no wins."""
+    if late.lifted:
+        return late.at <= entry.at
+    one_clock = late.by_providers_clock and entry.by_providers_clock and late.source == entry.source
+    return late.at < (entry.at if one_clock else entry.at - CLOCK_SKEW)
+
+
+def _lift(
+    held: tuple[SuppressionEntry, ...], command: Unsuppress, now: datetime
+) -> tuple[SuppressionEntry, ...]:
     reasons = {command.reason} if command.reason else _LIFTED_BY_DEFAULT
-    targets = [
-        (entry.reason, entry.scope)
-        for entry in held
-        if entry.reason in reasons
-        and command.scope in (None, entry.scope)
-        and command.category == entry.category
-    ]
-    if command.reason is SuppressionReason.OPT_OUT:
+    matching = [e for e in held if e.reason in reasons and e.category == command.category]
+    targets = [(e.reason, e.scope) for e in matching if command.scope in (None, e.scope)]
+    # Taking back an entry for all channels leaves what the person said on one of them.
+    if command.reason not in (None, *_LIFTED_BY_DEFAULT) and (command.reason, None) in targets:
+        targets = [target for target in targets if target[1] is None]
+    if command.reason is SuppressionReason.OPT_OUT and command.scope:
         targets.append((command.reason, command.scope))  # A START can arrive before its STOP.
     for reason, scope in targets:
-        lifted = SuppressionEntry(
-            reason, scope, command.actor, command.at, None, True, command.category
-        )
-        held = _with(held, lifted)
+        held = _with(held, _entry(command, reason, scope, now), command.dated)
     return held

@@ -10,6 +10,8 @@ from delivery.decision import Context, Decision
 from delivery.doubt import call_to_poll, plan_doubt
 from delivery.fallback_chain import fail, move_on
 from delivery.identity import new_generation
+from delivery.policy import Policy
+from delivery.routing import rule_for
 from delivery.settle import settle
 from delivery.state import LOSSES, Call, CallStatus, Notification
 from schemas import events
@@ -96,7 +98,7 @@ def start_attempt(
     if not pass_gates(decision):
         return None
     state, context = decision.state, decision.context
-    if gates.paused(context.consent, state.tenant, state.request.channel, provider):
+    if gates.paused(context, state.tenant, state.request.channel, provider):
         return None
     deadline = context.now + START_WINDOW + timeout + _REPORTING_TIME
     if state.repeat_to:
@@ -122,6 +124,20 @@ def hold(decision: Decision, reason: Wait, retry_after: float | None) -> None:
     # RECIPIENT_RATE moves it to a queue for that recipient. Another reason would move it back.
     if state.ready_at and state.waiting_for not in (reason, Wait.RECIPIENT_RATE):
         decision.record(events.Deferred(reason=reason, retry_after=retry_after))
+
+
+def reroute(decision: Decision, to: str) -> bool:
+    """Whether it was queued under other conditions than today's, and so has left its queue.
+
+    Those behind it may now match another rule, and must not wait for what it waits for.
+    """
+    state, policy = decision.state, decision.context.policy
+    conditions = policy.route_conditions.get((state.tenant, state.request.channel))
+    if conditions in (None, state.request.conditions):
+        return False
+    rule = rule_for(state, to, policy)
+    decision.record(events.Rerouted(rule=-1 if rule is None else rule, conditions=conditions or ""))
+    return True
 
 
 def end_call(decision: Decision, reference: str, outcome: Outcome | NotSent) -> None:
@@ -155,11 +171,13 @@ def end_call(decision: Decision, reference: str, outcome: Outcome | NotSent) -> 
     settle(decision, outcome if call.step == state.step else None)
 
 
-def receipt_call(state: Notification, command: ApplyReceipt) -> Call | None:
+def receipt_call(state: Notification, command: ApplyReceipt, policy: Policy) -> Call | None:
     """The call that a receipt is about. It must be of the same tenant and provider."""
-    receipt = command.receipt
+    if state.tenant != command.tenant:
+        return None
+    receipt, named = command.receipt, policy.renames.provider
     for call in state.calls:
-        if (state.tenant, call.provider) == (command.tenant, command.provider) and (
+        if named(state.tenant, call.provider) == named(state.tenant, command.provider) and (
             call.reference == receipt.reference
             if receipt.reference
             else call.provider_message_id == receipt.provider_message_id
@@ -170,8 +188,8 @@ def receipt_call(state: Notification, command: ApplyReceipt) -> Call | None:
 
 def apply_receipt(decision: Decision, command: ApplyReceipt) -> None:
     receipt = command.receipt
-    call = receipt_call(decision.state, command)
-    if call is None or receipt.status in call.receipts:
+    call = receipt_call(decision.state, command, decision.context.policy)
+    if call is None or (receipt.status in call.receipts and command.says_no <= call.opted_out):
         return
     error = Error(
         receipt.code or receipt.provider_status,
@@ -187,7 +205,7 @@ def apply_receipt(decision: Decision, command: ApplyReceipt) -> None:
             provider_message_id=receipt.provider_message_id or call.provider_message_id,
             error=error if receipt.code or receipt.status in LOSSES else None,
             occurred_at=receipt.occurred_at,
-            opted_out=receipt.opted_out or receipt.declined,
+            opted_out=command.says_no,
         )
     )
     settle(decision, None)

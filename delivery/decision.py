@@ -65,7 +65,8 @@ class Decision:
                 keep_key_until=now + retention.idempotency,
             )
         )
-        if policy.category(state.tenant, state.request.category).sensitive:
+        request = state.request
+        if request.sensitive or policy.category(state.tenant, request.category).sensitive:
             self.delete_content("sensitive")
         elif state.items and verdict["status"] is Status.EXPIRED:
             # Its items leave it, and erasing one of them would no longer find this copy.

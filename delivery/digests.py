@@ -5,6 +5,7 @@
    repeated join cannot put it in two digests. Until it is claimed, an item can be cancelled.
 3. The digest becomes a notification of its own, and reports its verdict to each item.
 4. If one item expires or is erased before the digest is sent, the rest leave it and form another.
+   So do those that did not fit in it.
 """
 
 from datetime import timedelta
@@ -13,19 +14,37 @@ from typing import Any
 from msgspec.structs import replace
 
 from delivery import gates
-from delivery.admission import acceptance
+from delivery.addresses import normalise
+from delivery.admission import MAX_STORED_BYTES
+from delivery.composition import compose
 from delivery.decision import Context, Decision
 from delivery.identity import notification_id
+from delivery.policy import Policy
 from delivery.state import Notification
 from schemas import events
 from schemas.auxiliary import OpenDigest
-from schemas.commands import AcceptRequest, ClaimItem, JoinDigest, Part, ReportDigest
+from schemas.commands import (
+    AcceptRequest,
+    ClaimItem,
+    JoinDigest,
+    Part,
+    ReportDigest,
+    encode_command,
+)
 from schemas.errors import BadInput
 from schemas.request import Request
 from schemas.vocabulary import Channel, Error, Origin, Status, Wait
 
 KEY_PREFIX = "digest:"
 _REGROUPING_SECONDS = 5.0  # Short, since the items have already waited for a full window.
+UNWRITTEN = 1  # As a report's `digest_seq`: the item was left out when the digest was written.
+# Bytes that providers take in one message. Push leaves room for its title and envelope.
+_LONGEST_BODY = {
+    Channel.SMS: 1600,
+    Channel.WHATSAPP: 1600,
+    Channel.PUSH: 3000,
+    Channel.CHAT: 40_000,
+}
 
 
 def join(digest: OpenDigest | None, command: JoinDigest, context: Context) -> OpenDigest:
@@ -59,39 +78,85 @@ def claim(decision: Decision, command: ClaimItem) -> bool:
     return decision.state.digest_id == digest_id
 
 
+def can_be_written(tenant: str, terms: events.DigestTerms, policy: Policy) -> bool:
+    """If not, the digest stays open until the configuration has its tenant and template again."""
+    templates = policy.templates.get(tenant)
+    return templates is not None and terms.template in (None, *templates.names)
+
+
 def assemble(
     name: str, parts: dict[str, Part], context: Context
 ) -> list[AcceptRequest | ReportDigest]:
-    """The command that accepts the digest or, if it cannot be rendered, a failure for each item."""
-    items = sorted(parts, key=lambda item: _sort_key(parts[item]))
-    ordered = [parts[item] for item in items]
+    """The command that accepts the digest, and a report to each item that is left out of it."""
+    items, policy = sorted(parts, key=lambda item: _sort_key(parts[item])), context.policy
+    tenant, terms = parts[items[0]].content.tenant, parts[items[0]].request.digest
+    digest_id = notification_id(tenant, name)
+
+    def write(chosen: list[str]) -> AcceptRequest | BadInput:
+        try:
+            return _write(name, {item: parts[item] for item in chosen}, policy)
+        except BadInput as bad:
+            return bad
+
+    def leave_out(item: str, cause: BadInput | None = None) -> ReportDigest:
+        error = Error(cause.code, cause.message) if cause else None
+        return ReportDigest(item, digest_id, UNWRITTEN, Status.DEAD, error, released=not cause)
+
+    if terms and not can_be_written(tenant, terms, policy):
+        return [leave_out(item) for item in items]
+    if isinstance(digest := write(items), AcceptRequest):
+        return [digest]
+    # An item that cannot be written even alone fails alone. The rest were only too many.
+    faults = {item: bad for item in items if isinstance(bad := write([item]), BadInput)}
+    chosen = [item for item in items if item not in faults]
+    while chosen and isinstance(digest := write(chosen), BadInput):
+        chosen = chosen[: len(chosen) * 3 // 4]
+    left_out = [leave_out(item, faults.get(item)) for item in items if item not in chosen]
+    return [digest, *left_out] if isinstance(digest, AcceptRequest) else [*left_out]
+
+
+def _write(name: str, parts: dict[str, Part], policy: Policy) -> AcceptRequest:
+    """Its items were admitted, so a category or route that has gone since does not stop it."""
+    ordered = list(parts.values())
     latest = ordered[-1]
     tenant, summary = latest.content.tenant, latest.request
-    ends = [part.request.expires_at for part in ordered]
     request = Request.model_construct(
         tenant=tenant,
-        idempotency_key=name,
         channel=summary.channel,
-        to=latest.content.to,
         sender=latest.content.sender,
         reply_to=latest.content.reply_to,
         category=summary.category,
-        priority=summary.priority,
-        timezone=summary.timezone,
         **_content_fields(ordered),
     )
-    try:
-        # Dated by its newest item, so that a cancel by filter covers it if it covered them all.
-        accept = acceptance(request, Origin(name, 0, 0), summary.requested_at, None, context.policy)
-    except BadInput as bad:
-        digest_id, error = notification_id(tenant, name), Error(bad.code, bad.message)
-        return [ReportDigest(item, digest_id, 1, Status.DEAD, error) for item in items]
-    markup = accept.content.markup or all(part.content.markup for part in ordered)
-    # It expires only with its earliest item. If a category's TTL expired it, no item would have
-    # expired, and they would all leave it and regroup for ever.
-    own = replace(accept.request, expires_at=min(filter(None, ends), default=None))
-    content = replace(accept.content, markup=markup)
-    return [replace(accept, request=own, items=tuple(items), content=content)]
+    address = normalise(summary.channel, latest.content.to, policy.tenant(tenant).region)
+    content = compose(request, address, policy)
+    too_long = len(parts) > 1 and len((content.body or "").encode()) > _LONGEST_BODY.get(
+        summary.channel, MAX_STORED_BYTES
+    )
+    if too_long or len(encode_command(content)) > MAX_STORED_BYTES:
+        raise BadInput("too_large", "the digest is more than one message can hold")
+    sensitive = any(part.request.sensitive for part in ordered)
+    content = replace(
+        content,
+        markup=content.markup or all(part.content.markup for part in ordered),
+        unsubscribe_url=content.unsubscribe_url or latest.content.unsubscribe_url,
+        sensitive=sensitive,
+    )
+    # It is dated by its newest item, so that a cancel by filter covers it if it covered them all.
+    own = replace(
+        summary,
+        idempotency_key=name,
+        content_hash=policy.hasher.of(tenant, name),
+        origin=Origin(name, 0, 0),
+        template=request.template,
+        # It expires only with its earliest item. If a category's TTL expired it, no item would
+        # have expired, and they would all leave it and regroup for ever.
+        expires_at=min(filter(None, (part.request.expires_at for part in ordered)), default=None),
+        sensitive=sensitive,
+        has_metadata=False,
+        **dict.fromkeys(("send_at", "traceparent", "digest")),
+    )
+    return AcceptRequest(notification_id(tenant, name), tenant, own, content, items=tuple(parts))
 
 
 def reports(digest: Notification, verdict: events.Verdict) -> list[ReportDigest]:
@@ -118,7 +183,7 @@ def take_report(decision: Decision, report: ReportDigest) -> None:
     if state.finished_at:
         # Recorded even if the status is unchanged, so that an older report is seen to be stale.
         decision.record(events.Corrected(previous_status=state.status, **verdict))
-    elif not (report.released and _leave(decision, report)):
+    elif not ((report.released or report.digest_seq == UNWRITTEN) and _leave(decision, report)):
         decision.answer(**verdict)
 
 
@@ -134,8 +199,10 @@ def _leave(decision: Decision, report: ReportDigest) -> bool:
         decision.finish(stop.status, stop.error)
     elif state.late_cancel:
         decision.finish(Status.CANCELLED, gates.cancellation(state.late_cancel))
-    else:
+    elif report.released:
         decision.record(events.DigestAwaited())
+    else:
+        decision.finish(report.status, report.error)  # As it has left, it can be redriven.
     return True
 
 

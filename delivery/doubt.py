@@ -49,4 +49,6 @@ def call_to_poll(state: Notification) -> Call | None:
 
 def _resends(state: Notification, context: Context) -> bool:
     category = context.policy.category(state.tenant, state.request.category)
-    return (category.on_doubt or context.policy.tenant(state.tenant).on_doubt) == "resend"
+    declared = context.policy.declares(state.tenant, state.request.category)
+    own = category.on_doubt if declared else state.request.on_doubt
+    return (own or context.policy.tenant(state.tenant).on_doubt) == "resend"

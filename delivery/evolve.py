@@ -86,6 +86,10 @@ def _enqueued(state: Notification, event: events.Event) -> Changes:
     return changes if status is Status.IN_DOUBT else _NO_NEXT_STEP | changes
 
 
+def _rerouted(state: Notification, event: events.Rerouted) -> Changes:
+    return {"request": replace(state.request, rule=event.rule, conditions=event.conditions)}
+
+
 def _attempt_started(state: Notification, event: events.AttemptStarted) -> Changes:
     call = Call(event.reference, event.provider, event.at, event.deadline, step=state.step)
     fall_back_at = state.fall_back_at
@@ -210,7 +214,7 @@ def _receipt_recorded(state: Notification, event: events.ReceiptRecorded) -> Cha
     changes = _with_call(
         state,
         call,
-        receipts=tuple(sorted((*call.receipts, event.status))),
+        receipts=tuple(sorted({*call.receipts, event.status})),
         provider_message_id=call.provider_message_id or event.provider_message_id,
         evidence=event.evidence if sets_error or first_arrival else call.evidence,
         error=event.error if sets_error else call.error,
@@ -322,11 +326,16 @@ def _content_deleted(state: Notification, event: events.ContentDeleted) -> Chang
     return {"has_content": False}
 
 
+def _words_deleted(state: Notification, event: events.WordsDeleted) -> Changes:
+    return {"has_words": False}
+
+
 _CHANGES: dict[type[events.Event], Callable[[Notification, Any], Changes]] = {
     events.DuplicateIgnored: _unchanged,
     events.ConflictRejected: _unchanged,
     events.Deferred: _deferred,
     events.WaitEnded: _enqueued,
+    events.Rerouted: _rerouted,
     events.AttemptStarted: _attempt_started,
     events.AttemptSucceeded: _attempt_succeeded,
     events.AttemptFailed: _attempt_failed,
@@ -350,5 +359,6 @@ _CHANGES: dict[type[events.Event], Callable[[Notification, Any], Changes]] = {
     events.Finished: _finished,
     events.Corrected: _verdict,
     events.ContentDeleted: _content_deleted,
+    events.WordsDeleted: _words_deleted,
     events.Forgotten: _unchanged,
 }

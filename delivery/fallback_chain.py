@@ -3,6 +3,7 @@
 from delivery import gates
 from delivery.decision import Decision
 from delivery.doubt import call_to_poll, first_poll
+from delivery.routing import possible_providers
 from delivery.state import Call
 from schemas.events import Deferred, FallbackChainEnded, FellBack
 from schemas.vocabulary import Error, Status, Wait
@@ -50,9 +51,8 @@ def _held_with_the_next(decision: Decision) -> Wait | None:
     state, context = decision.state, decision.context
     if state.step_calls or not state.ready_at or not (step := state.next_step):
         return None
-    rules = context.policy.routes.get((state.tenant, step.channel), [])
-    providers = list(rules[step.rule].use) if step.rule < len(rules) else [""]
-    if all(gates.paused(context.consent, state.tenant, step.channel, name) for name in providers):
+    providers = possible_providers(step, state.tenant, context.policy) or [""]
+    if all(gates.paused(context, state.tenant, step.channel, name) for name in providers):
         return Wait.PAUSED
     # `waiting_for` cannot be used: it is kept current only near the head of a send queue.
     return Wait.DAILY_CAP if context.capped(state.tenant) else None

@@ -1,10 +1,10 @@
 """Gates: the checks made before every attempt, such as suppression, expiry and quiet hours."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from delivery.consent import Consent, in_force
+from delivery.consent import CHANGING, in_force
 from delivery.decision import Context
 from delivery.local_time import quiet_until
 from delivery.policy import Policy
@@ -29,11 +29,13 @@ class Hold(NamedTuple):
 _DEAD = frozenset({SuppressionReason.HARD_BOUNCE, SuppressionReason.DEAD_ENDPOINT})
 ERASED = Stop(Status.CANCELLED, Error("erased", "Its content was erased before it was sent."))
 _OPTED_OUT = Stop(Status.SUPPRESSED, Error("opt_out", "The recipient opted out at the provider."))
+_CONSENT_CHANGES_WITHIN = timedelta(milliseconds=500)
 _EXPIRED = Stop(Status.EXPIRED, Error("expired", "It could not be sent before it expired."))
 
 
 def check(state: Notification, context: Context) -> Stop | Hold | None:
     """The per-message gates. Pauses, caps and rates are applied to whole send queues instead."""
+    stop: Stop | Hold | None
     if stop := withdrawn(state, context):
         return stop
     request = state.request
@@ -63,12 +65,14 @@ def check(state: Notification, context: Context) -> Stop | Hold | None:
     return None
 
 
-def _suppressed(row: RecipientRow, request: RequestSummary, context: Context) -> Stop | None:
+def _suppressed(row: RecipientRow, request: RequestSummary, context: Context) -> Stop | Hold | None:
+    if row is CHANGING:
+        return Hold(Wait.CONSENT_CHANGING, context.now + _CONSENT_CHANGES_WITHIN)
     for entry in sorted(row.suppressions, key=lambda e: e.reason in _DEAD):
         if (
             in_force(entry, context.now)
             and entry.scope in (None, request.channel)
-            and entry.category in (None, request.category)
+            and _in_category(request, entry.category, row.tenant, context.policy)
             and not (entry.category and mandatory(context.policy, row.tenant, entry.category))
         ):
             cause = f"The recipient is suppressed: {entry.reason}, from {entry.source}."
@@ -78,15 +82,21 @@ def _suppressed(row: RecipientRow, request: RequestSummary, context: Context) ->
 
 def mandatory(policy: Policy, tenant: str, category: str) -> bool:
     """Whether a category is declared and not optional. A removed one's opt-outs still bind."""
-    declared = category in policy.tenant(tenant).categories
-    return declared and not policy.category(tenant, category).optional
+    return policy.declares(tenant, category) and not policy.category(tenant, category).optional
 
 
-def _opted_out_of_earlier_step(state: Notification, context: Context) -> Stop | None:
+def _in_category(request: RequestSummary, name: str | None, tenant: str, policy: Policy) -> bool:
+    """With no name, every request is."""
+    present = policy.renames.category
+    return name is None or present(tenant, name) == present(tenant, request.category)
+
+
+def _opted_out_of_earlier_step(state: Notification, context: Context) -> Stop | Hold | None:
     """An opt-out ends a fallback chain, even if it comes after the next step has begun."""
     for step in state.steps[: state.step]:
         row = context.consent.recipient(step.recipient)
-        if row and (stop := _suppressed(row, step, context)) and not stop.may_fall_back:
+        stop = _suppressed(row, step, context) if row else None
+        if isinstance(stop, Hold) or (stop and not stop.may_fall_back):
             return stop
     return None
 
@@ -96,24 +106,27 @@ def withdrawn(state: Notification, context: Context) -> Stop | None:
     expires_at = state.request.expires_at
     if expires_at and expires_at <= context.now:
         return _EXPIRED
-    if not state.has_content:
+    if not (state.has_content and state.has_words):
         return ERASED
     for rule in context.consent.cancel_rules(state.tenant):
-        if matches(rule, state):
+        if matches(rule, state, context.policy):
             return Stop(Status.CANCELLED, cancellation(rule.id))
     return None
 
 
 def to_be_erased(state: Notification, context: Context) -> bool:
     for rule in context.consent.cancel_rules(state.tenant):
-        if rule.erase and matches(rule, state):
+        if rule.erase and matches(rule, state, context.policy):
             return True
     return False
 
 
-def paused(consent: Consent, tenant: str, channel: Channel, provider: str) -> bool:
-    switches = consent.switches()  # Nearly always empty, and asked for three times a send.
-    return bool(switches) and any(covers(each, tenant, channel, [provider]) for each in switches)
+def paused(context: Context, tenant: str, channel: Channel, provider: str) -> bool:
+    switches = context.consent.switches()
+    if not switches:  # Nearly always, and this is asked three times a send.
+        return False
+    names = context.policy.renames.provider_names(tenant, provider)
+    return any(covers(switch, tenant, channel, names) for switch in switches)
 
 
 def covers(switch: Switch, tenant: str, channel: Channel, providers: Iterable[str]) -> bool:
@@ -125,7 +138,7 @@ def covers(switch: Switch, tenant: str, channel: Channel, providers: Iterable[st
     )
 
 
-def matches(rule: CancelRule, state: Notification) -> bool:
+def matches(rule: CancelRule, state: Notification, policy: Policy) -> bool:
     request = state.request
     # A redrive overrules an earlier cancel, but never an erasure.
     began_at = state.redriven_at if state.redriven_at and not rule.erase else request.requested_at
@@ -133,7 +146,7 @@ def matches(rule: CancelRule, state: Notification) -> bool:
         rule.tenant == state.tenant
         and began_at <= rule.cutoff
         and rule.channel in (None, request.channel)
-        and rule.category in (None, request.category)
+        and _in_category(request, rule.category, state.tenant, policy)
         and rule.priority in (None, request.priority)
         and rule.recipient in (None, request.recipient, *(step.recipient for step in state.steps))
         and request.idempotency_key.startswith(rule.key_prefix or "")

@@ -13,6 +13,15 @@ def notification_id(tenant: str, idempotency_key: str) -> str:
     return sha256(f"{tenant}\0{idempotency_key}".encode()).hexdigest()[:ID_LENGTH]
 
 
+def record_fingerprint(timestamp: int, value: bytes | None) -> str:
+    """Tells an input record from others without its offset, which a mirror does not keep."""
+    return f"{timestamp:x}-{crc32(value or b''):x}"
+
+
+def stamped_at(fingerprint: str, moment: datetime) -> bool:
+    return fingerprint.startswith(f"{round(moment.timestamp() * 1000):x}-")
+
+
 def home_partition(key: str, partitions: int) -> int:
     return crc32(key.encode()) % partitions
 

@@ -6,10 +6,12 @@ from delivery.identity import home_partition, notification_id
 from schemas.commands import (
     AcceptRequest,
     AddCancelRule,
+    ApplyReceipt,
     Command,
     EndCall,
     GiveItem,
     JoinDigest,
+    Reconsider,
     Reject,
     SealList,
     SetSwitch,
@@ -26,10 +28,10 @@ def home_of(command: Command, partitions: int) -> int:
     elif isinstance(command, Reject):
         key = claimed_id(command)
         if key is None:
-            return command.origin.partition
+            return command.origin.partition % partitions
     elif isinstance(command, Suppress | Unsuppress | SetSwitch | AddCancelRule):
         key = consent.key_of(command)
-    elif isinstance(command, Sweep):
+    elif isinstance(command, Sweep | Reconsider):
         return command.partition
     elif isinstance(command, JoinDigest):
         key = command.terms.key
@@ -37,6 +39,8 @@ def home_of(command: Command, partitions: int) -> int:
         key = command.digest_key
     elif isinstance(command, StoreChunk | SealList):
         key = notification_id(command.tenant, command.key)
+    elif isinstance(command, ApplyReceipt):
+        key = command.notification_id or command.receipt.provider_message_id
     else:
         key = command.notification_id
     return home_partition(key or "", partitions)

@@ -44,5 +44,8 @@ class Policy:
             return _NO_CATEGORY
         return self.tenant(tenant).categories.get(self.renames.category(tenant, name), _NO_CATEGORY)
 
+    def declares(self, tenant: str, category: str | None) -> bool:
+        return self.category(tenant, category) is not _NO_CATEGORY
+
     def can(self, tenant: str, provider: str) -> Capabilities:
         return self.capabilities.get((tenant, provider), _NO_CAPABILITIES)

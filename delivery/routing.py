@@ -9,6 +9,7 @@ from delivery.policy import Policy
 from delivery.renames import Renames
 from delivery.state import Notification
 from schemas.errors import BadInput
+from schemas.events import RequestSummary
 from schemas.tenant import Rule, Tenant
 from schemas.validation import suggestion
 from schemas.vocabulary import Channel
@@ -61,14 +62,31 @@ def matching_rule(
     return None
 
 
-def route_for(state: Notification, to: str, policy: Policy) -> tuple[str, ...]:
-    """Under today's configuration. Empty when it no longer has a route for this message."""
+def rule_for(state: Notification, to: str, policy: Policy) -> int | None:
+    """The number of the rule that matches it under today's configuration."""
     request = state.request
     rules = policy.routes.get((state.tenant, request.channel), [])
-    index = matching_rule(rules, to, request.country, request.category)
+    category = policy.renames.category(state.tenant, request.category)
+    return matching_rule(rules, to, request.country, category)
+
+
+def possible_providers(step: RequestSummary, tenant: str, policy: Policy) -> list[str]:
+    """For callers that lack its address. If the routes' conditions have changed, any rule's."""
+    rules = policy.routes.get((tenant, step.channel), [])
+    conditions = policy.route_conditions.get((tenant, step.channel))
+    if conditions is None:  # The first rule takes everything.
+        rules = rules[:1]
+    elif conditions == step.conditions:
+        rules = rules[step.rule : step.rule + 1]
+    return list(dict.fromkeys(name for rule in rules for name in rule.use))
+
+
+def route_for(state: Notification, to: str, policy: Policy) -> tuple[str, ...]:
+    """Under today's configuration. Empty when it no longer has a route for this message."""
+    index = rule_for(state, to, policy)
     if index is None:
         return ()
-    weights = rules[index].use
+    weights = policy.routes[state.tenant, state.request.channel][index].use
     if not any(weights.values()):
         return tuple(weights)
     return tuple(sorted(weights, key=lambda name: _draw(state.id, name, weights[name])))

@@ -28,6 +28,7 @@ class SendQueueId(Record):
     lane: Priority
     channel: Channel
     rule: int
+    conditions: str
     sender: str
     providers: str  # Those that earlier attempts have chosen or ruled out.
     target: str  # A webhook's destination, a recipient who is over their rate, or nothing.
@@ -42,7 +43,7 @@ class SendQueueId(Record):
         """In the table's index. No part can hold a slash."""
         return (
             f"{SEND}{self.tenant}/{self.lane}/{self.channel}/{self.rule}/"
-            f"{self.sender}/{self.providers}/{self.target}"
+            f"{self.conditions}/{self.sender}/{self.providers}/{self.target}"
         )
 
     @classmethod
@@ -65,6 +66,7 @@ def send_queue_of(state: Notification) -> SendQueueId:
         request.priority,
         request.channel,
         request.rule,
+        request.conditions,
         request.sender,
         providers,
         request.recipient if over_rate else request.destination,
@@ -86,7 +88,7 @@ def next_steps(state: Notification) -> list[tuple[str, datetime]]:
     steps = []
     if state.ready_at:
         steps.append((send_queue_of(state).name, state.ready_at))
-    expires_at = state.request.expires_at if state.unsent else None
+    expires_at = state.request.expires_at if state.unsent or state.holds_sensitive_words else None
     if state.due_at or expires_at or state.fall_back_at:
         steps.append((WAITS, min(filter(None, (state.due_at, expires_at, state.fall_back_at)))))
     if state.waiting_for is Wait.DIGEST:

@@ -12,7 +12,7 @@ from schemas.commands import Suppress, Unsuppress
 from schemas.content import Content
 from schemas.errors import BadInput
 from schemas.outcomes import ConsentSignal, Fault, Receipt, ReceiptStatus
-from schemas.vocabulary import PHONE_CHANNELS, Channel, SuppressionReason
+from schemas.vocabulary import PHONE_CHANNELS, Channel, Dated, SuppressionReason
 
 _ENDPOINTS = frozenset({Channel.WEBHOOK, Channel.PUSH, Channel.CHAT})
 
@@ -39,20 +39,29 @@ def suppression_for(
 
 
 def consent_commands(
-    signal: ConsentSignal, tenant: str, provider: str, received_at: datetime, policy: Policy
+    signal: ConsentSignal,
+    tenant: str,
+    provider: str,
+    received_at: datetime,
+    policy: Policy,
+    dated: Dated = Dated.ELSEWHERE,
 ) -> list[Suppress | Unsuppress]:
-    """One for each address that we may know the person by."""
+    """One for each address that we may know the person by. `dated` describes `received_at`."""
+    at = received_at
+    if signal.occurred_at and signal.occurred_at <= received_at:
+        at, dated = signal.occurred_at, Dated.BY_PROVIDER
     kind = Unsuppress if signal.lifted else Suppress
     return [
         kind(
             command_id=f"{provider}:{signal.event_id}",
             actor=f"provider:{provider}",
-            at=min(signal.occurred_at or received_at, received_at),
+            at=at,
             tenant=tenant,
             recipient=policy.hasher.of(tenant, address),
             address=address,
             reason=signal.reason,
             scope=signal.channel,
+            dated=dated,
         )
         for address in _addresses(signal, policy.tenant(tenant).region)
     ]

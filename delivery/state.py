@@ -166,6 +166,7 @@ class Notification(Record):
     keep_content_until: datetime | None = None
     keep_key_until: datetime | None = None
     has_content: bool = True
+    has_words: bool = True  # A sensitive message loses them before the rest of its content.
 
     @property
     def attempts(self) -> int:
@@ -184,6 +185,10 @@ class Notification(Record):
     def unsent(self) -> bool:
         """Whether it can still be stopped: no provider and no digest has its current step."""
         return self.status in UNSENT and self.digest_id is None
+
+    @property
+    def holds_sensitive_words(self) -> bool:
+        return self.request.sensitive and self.has_words and self.has_content
 
     @property
     def forget_at(self) -> datetime | None:

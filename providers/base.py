@@ -17,6 +17,7 @@ from schemas.vocabulary import Channel, Record
 
 _SIGNING_HEADER = re.compile("signature|timestamp|^(webhook|svix)-id$")
 
+MOST_CALLS_IN_DOUBT = 256
 Concurrency = Annotated[int, Field(ge=1, le=10_000)]  # Calls at once, per worker.
 ProviderEvents = list[Receipt | ConsentSignal]  # What one callback reports.
 
@@ -117,6 +118,18 @@ class Provider(ABC, Generic[SettingsT]):
     @property
     def capabilities(self) -> Capabilities:
         return Capabilities()
+
+    @property
+    def can_settle_doubt(self) -> bool:
+        """Whether a call that was never answered can be repeated safely, or asked about."""
+        return bool(self.capabilities.idempotent_for or self.capabilities.look_up_by_reference)
+
+    @property
+    def concurrency_in_force(self) -> int:
+        """Lower by default where a crash leaves each open call in doubt."""
+        if self.can_settle_doubt or "concurrency" in self.settings.model_fields_set:
+            return self.settings.concurrency
+        return min(self.settings.concurrency, MOST_CALLS_IN_DOUBT)
 
     @property
     def stop_needs(self) -> str | None:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from schemas.commands import ApplyReceipt, Command, Member, Part, SealList
 from schemas.events import DigestTerms
+from schemas.parked_record import ParkedRecord
 from schemas.vocabulary import Record
 
 
@@ -52,20 +53,6 @@ class PendingCommand(Record, tag="errand"):
 
     since: datetime
     command: Command
-
-
-class ParkedRecord(Record, tag="parked"):
-    """An input record that cannot be read until something has been fetched."""
-
-    retry_at: datetime
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int
-    value: bytes | None
-    key: bytes | None = None
-    headers: tuple[tuple[str, bytes | None], ...] = ()
-    schema_id: int | None = None  # It waits for this schema, and `retry_at` is when it was read.
 
 
 class OpenDigest(Record, tag="open_digest"):

@@ -9,7 +9,17 @@ from schemas.consent import CancelRule, Switch
 from schemas.content import Content
 from schemas.events import DigestTerms, RequestSummary
 from schemas.outcomes import NotSent, Outcome, Receipt
-from schemas.vocabulary import Channel, Error, Evidence, Origin, Record, Status, SuppressionReason
+from schemas.parked_record import ParkedRecord
+from schemas.vocabulary import (
+    Channel,
+    Dated,
+    Error,
+    Evidence,
+    Origin,
+    Record,
+    Status,
+    SuppressionReason,
+)
 
 
 class AcceptRequest(Record, tag="accept"):
@@ -19,6 +29,7 @@ class AcceptRequest(Record, tag="accept"):
     content: Content
     fallback: tuple[RequestSummary, ...] = ()
     items: tuple[str, ...] = ()
+    fingerprint: str = ""  # Of its input record: the same at any offset.
 
 
 class Reject(Record, tag="reject"):
@@ -30,6 +41,18 @@ class Reject(Record, tag="reject"):
     idempotency_key: str | None = None
     channel: str | None = None
     metadata: dict[str, Any] | None = None
+    fingerprint: str = ""
+
+
+class Reconsider(Record, tag="reconsider"):
+    """A request that one worker cannot accept, for a worker with another configuration."""
+
+    partition: int
+    record: ParkedRecord
+
+    @property
+    def origin(self) -> Origin:
+        return self.record.origin
 
 
 class EndCall(Record, tag="end_call"):
@@ -44,6 +67,10 @@ class ApplyReceipt(Record, tag="apply_receipt"):
     provider: str
     receipt: Receipt
     evidence: Evidence
+
+    @property
+    def says_no(self) -> bool:
+        return self.receipt.opted_out or self.receipt.declined
 
 
 class OperatorCommand(Record):
@@ -67,6 +94,7 @@ class Suppress(OperatorCommand, tag="suppress"):
     scope: Channel | None
     expires_at: datetime | None = None
     category: str | None = None
+    dated: Dated = Dated.ON_ARRIVAL
 
 
 class Unsuppress(OperatorCommand, tag="unsuppress"):
@@ -74,8 +102,9 @@ class Unsuppress(OperatorCommand, tag="unsuppress"):
     recipient: str
     address: str
     reason: SuppressionReason | None  # None lifts all but opt-outs, complaints and preferences.
-    scope: Channel | None  # None lifts every scope.
+    scope: Channel | None  # None lifts an entry for all channels if there is one, or else all.
     category: str | None = None  # A preference is lifted only by its category's name.
+    dated: Dated = Dated.ON_ARRIVAL
 
 
 class SetSwitch(OperatorCommand, tag="set_switch"):
@@ -177,6 +206,7 @@ ListCommand = StoreChunk | SealList
 Command = (
     AcceptRequest
     | Reject
+    | Reconsider
     | EndCall
     | ApplyReceipt
     | Cancel

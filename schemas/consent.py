@@ -14,6 +14,7 @@ class SuppressionEntry(Record):
     # A lifted entry stays for a while, so that an older signal that arrives late cannot undo it.
     lifted: bool = False
     category: str | None = None  # Makes it a preference, which binds only that category.
+    by_providers_clock: bool = False  # Whether `at` is the time that `source` gave.
 
 
 class RecipientRow(Record, tag="recipient"):
@@ -51,4 +52,11 @@ class CancelRule(Record, tag="cancel_rule"):
     erase: bool = False  # Their content is deleted too.
 
 
-ConsentRow = RecipientRow | PauseRow | CancelRule
+class OwnerRow(Record, tag="owner"):
+    """The configuration that a partition's owner runs. It is here since every worker reads this."""
+
+    partition: int
+    config: str
+
+
+ConsentRow = RecipientRow | PauseRow | CancelRule | OwnerRow

@@ -30,3 +30,4 @@ class Content(Record):
     # `body` is plain text.
     markup: bool = False
     fallback: tuple["Content", ...] = ()  # The later steps of a fallback chain.
+    sensitive: bool = False

@@ -42,10 +42,14 @@ class RequestSummary(Record):
     traceparent: str | None = None
     after: float | None = None  # Of a fallback: the seconds that the step before it is given.
     digest: DigestTerms | None = None
-    # Messages that share these three wait in one send queue, since the same limits apply to them.
+    # Messages that share these four wait in one send queue, since the same limits apply to them.
     rule: int = 0
     sender: str = ""
     destination: str = ""
+    conditions: str = ""  # A hash of those of its channel's routes, among which `rule` counts.
+    # What its category said at acceptance. The category may be gone before it is sent.
+    sensitive: bool = False
+    on_doubt: str | None = None
 
 
 class Event(msgspec.Struct, tag_field="type", kw_only=True, omit_defaults=True, gc=False):
@@ -86,6 +90,13 @@ class Deferred(Event, tag="deferred", kw_only=True):
 
 class WaitEnded(Event, tag="wait_ended", kw_only=True):
     pass
+
+
+class Rerouted(Event, tag="rerouted", kw_only=True):
+    """The routes' conditions have changed, so it moves to the send queue of its present rule."""
+
+    rule: int  # -1 if none matches.
+    conditions: str
 
 
 class AttemptStarted(Event, tag="attempt_started", kw_only=True):
@@ -194,7 +205,7 @@ class DigestJoined(Event, tag="digest_joined", kw_only=True):
 
 
 class DigestLeft(Event, tag="digest_left", kw_only=True):
-    """Its digest ended because another item expired or was erased. The rest form a new one."""
+    """Its digest will not send it: another item expired or was erased, or it did not fit."""
 
     digest_id: str
     window: float
@@ -248,6 +259,10 @@ class ContentDeleted(Event, tag="content_deleted", kw_only=True):
     reason: str
 
 
+class WordsDeleted(Event, tag="words_deleted", kw_only=True):
+    """A sensitive message can no longer be sent. Only its address and metadata are kept."""
+
+
 class Forgotten(Event, tag="forgotten", kw_only=True):
     """The row has left the table, and its idempotency key is free."""
 
@@ -258,6 +273,7 @@ NotificationEvent = (
     | ConflictRejected
     | Deferred
     | WaitEnded
+    | Rerouted
     | AttemptStarted
     | AttemptSucceeded
     | AttemptFailed
@@ -281,5 +297,6 @@ NotificationEvent = (
     | Finished
     | Corrected
     | ContentDeleted
+    | WordsDeleted
     | Forgotten
 )

@@ -7,7 +7,7 @@ import msgspec
 from schemas.consent import CancelRule, Switch
 from schemas.events import VERSION, NotificationEvent
 from schemas.outcomes import ReceiptStatus
-from schemas.vocabulary import Channel, Error, SuppressionReason
+from schemas.vocabulary import Channel, Error, Origin, SuppressionReason
 
 
 class SideEvent(msgspec.Struct, tag_field="type", kw_only=True, gc=False):
@@ -33,6 +33,7 @@ class SuppressionAdded(CommandResult, tag="suppression_added", kw_only=True):
     scope: Channel | None
     expires_at: datetime | None
     category: str | None = None
+    acknowledged_at: datetime | None = None  # When our edge or CLI took it, if one did.
 
 
 class SuppressionLifted(CommandResult, tag="suppression_lifted", kw_only=True):
@@ -45,6 +46,7 @@ class SuppressionLifted(CommandResult, tag="suppression_lifted", kw_only=True):
 class Paused(CommandResult, tag="paused", kw_only=True):
     switch: Switch
     reason: str | None
+    acknowledged_at: datetime | None = None
 
 
 class Resumed(CommandResult, tag="resumed", kw_only=True):
@@ -110,6 +112,20 @@ class InputLost(SideEvent, tag="input_lost", kw_only=True):
     last_offset: int
 
 
+class InputReplaced(SideEvent, tag="input_replaced", kw_only=True):
+    """The topic is not the one that we had been reading, so we read it from its beginning."""
+
+    topic: str
+    partition: int
+    epoch: int
+
+
+class InputRepeated(SideEvent, tag="input_repeated", kw_only=True):
+    """This record had its verdict already, in the topic that its own has replaced."""
+
+    origin: Origin
+
+
 class AdminAction(SideEvent, kw_only=True):
     actor: str
 
@@ -148,6 +164,8 @@ LogEvent = (
     | ListMemberRefused
     | ReceiptUnmatched
     | InputLost
+    | InputReplaced
+    | InputRepeated
     | PlanMade
     | PlanApplied
     | ConfigReloaded

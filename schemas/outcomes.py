@@ -85,8 +85,8 @@ class Receipt(Record):
     code: str | None = None
     message: str | None = None
     occurred_at: datetime | None = None
-    opted_out: bool = False  # It was undelivered because the person has opted out.
-    declined: bool = False  # The same, as `Fault.DECLINED`: it suppresses nothing.
+    opted_out: bool = False  # The person has opted out, whether or not this message arrived.
+    declined: bool = False  # It failed for an opt-out, or may have. It suppresses nothing.
 
 
 class ConsentSignal(Record):

@@ -65,6 +65,7 @@ class Wait(StrEnum):
     NOT_CONFIGURED = "not_configured"
     DIGEST = "digest"
     REDRIVE_PACE = "redrive_pace"
+    CONSENT_CHANGING = "consent_changing"
 
 
 class SuppressionReason(StrEnum):
@@ -74,6 +75,14 @@ class SuppressionReason(StrEnum):
     DEAD_ENDPOINT = "dead_endpoint"
     MANUAL = "manual"
     PREFERENCE = "preference"  # An opt-out from one category.
+
+
+class Dated(StrEnum):
+    """Whose clock gave a change of consent its time."""
+
+    ON_ARRIVAL = "on_arrival"  # Ours, as we wrote it to Kafka. Its offset orders it exactly.
+    BY_PROVIDER = "by_provider"
+    ELSEWHERE = "elsewhere"  # A worker's or another edge's, some time before it reached us.
 
 
 class Error(Record):
@@ -90,6 +99,8 @@ class Origin(Record):
     topic: str
     partition: int
     offset: int
+    epoch: int = 0  # How often its topic had been replaced, by a mirror or one of the same name.
 
     def __str__(self) -> str:
-        return f"{self.topic}/{self.partition}/{self.offset}"
+        place = f"{self.topic}/{self.partition}/{self.offset}"
+        return f"{place}/{self.epoch}" if self.epoch else place

@@ -21,12 +21,12 @@ from streams.client.reader import Reader
 from streams.client.topic_ids import TopicIdentity, identify_topics
 from streams.topics import Topics
 
-STORED_FORMAT = 1
+STORED_FORMAT = 2
 _SET_ON_THE_TOPIC = 1  # Kafka's code for a setting that is not inherited from the broker.
 
 
 class Deployment(Record):
-    """What must not change once anything is stored. Written once, by the first migration."""
+    """What must not change once anything is stored. Only `format` does, in a migration."""
 
     id: str
     format: int
@@ -52,11 +52,14 @@ async def migrate_topics(config: Config, *, apply: bool) -> list[TopicChange]:
             differing = {k: v for k, v in wanted.items() if held.get(topic, {}).get(k) != v}
             if differing:
                 changes.append(TopicChange(topic, topic not in existing, differing))
+        outdated = deployment and deployment.format < STORED_FORMAT
         if apply:
+            if outdated:
+                await _require_no_workers(admin, topics)
             await _create(admin, config, [change for change in changes if change.create])
             await _alter(admin, held, [change for change in changes if not change.create])
-            if deployment is None:
-                await _record_deployment(config)
+            if deployment is None or outdated:
+                await _record_deployment(config, deployment.id if deployment else uuid.uuid4().hex)
     return changes
 
 
@@ -67,6 +70,11 @@ async def check_topics(config: Config) -> Deployment:
         missing = [topic for topic in topics.settings() if topic not in existing]
         deployment = None if topics.deployment in missing else await _read_deployment(config)
     _check_fit(config, deployment, existing)
+    if deployment and deployment.format < STORED_FORMAT:
+        raise NotifyError(
+            "This deployment was written by an earlier Notify.",
+            "Stop that version's processes, and run `notify migrate`.",
+        )
     if missing or deployment is None:
         raise NotifyError(
             f"Kafka is not set up: it lacks {', '.join(missing[:3]) or 'the deployment record'}.",
@@ -119,11 +127,12 @@ def _check_fit(config: Config, deployment: Deployment | None, existing: dict[str
             "hash_key: is not the key that this deployment was created with.",
             "Set it back. Under another key, no suppression or duplicate would be recognised.",
         )
+    topics = Topics(config)
     for topic, count in existing.items():
-        if count != partitions and topic != Topics(config).deployment:
+        if count != partitions and topic not in (topics.deployment, *topics.request_topics):
             raise NotifyError(
                 f"kafka.partitions: is {partitions}, but the topic {topic} has {count}.",
-                "Every topic needs the same count. Before the first migration, set "
+                "Every topic but a request topic needs that count. Before the first migration, set "
                 "kafka.partitions to match; after it, drain the topic and create it again.",
             )
 
@@ -182,19 +191,29 @@ def _refusal(action: str, code: int, message: str | None) -> NotifyError:
     )
 
 
+async def _require_no_workers(admin: Any, topics: Topics) -> None:
+    for response in await admin.describe_consumer_groups([topics.group]):
+        if any(members for _, _, _, _, _, members, *_ in response.groups):
+            raise NotifyError(
+                "Workers of the earlier version are still running.",
+                "Stop every `notify run`, and migrate again. Requests wait in Kafka meanwhile.",
+            )
+
+
 async def _read_deployment(config: Config) -> Deployment | None:
-    topic = Topics(config).deployment
+    """Should two first migrations race, the first record's id stands."""
+    topic, first, found = Topics(config).deployment, None, None
     async with Reader(config.kafka, {(topic, 0): None}) as reader:
         async for records in reader.until(await reader.ends()):
-            # Should two migrations race, the first record stands.
-            return msgspec.json.decode(records[0].value or b"", type=Deployment)
-    return None
+            for record in records:
+                # The topic's other records have a slash in their keys.
+                if record.key and b"/" not in record.key and first in (None, record.key):
+                    first, found = record.key, record.value
+    return msgspec.json.decode(found, type=Deployment) if found else None
 
 
-async def _record_deployment(config: Config) -> None:
-    deployment = Deployment(
-        uuid.uuid4().hex, STORED_FORMAT, config.kafka.partitions, _fingerprint(config)
-    )
+async def _record_deployment(config: Config, name: str) -> None:
+    deployment = Deployment(name, STORED_FORMAT, config.kafka.partitions, _fingerprint(config))
     async with asyncio.timeout(30), Publisher(config.kafka) as publisher:
         value = msgspec.json.encode(deployment)
         await publisher.publish(Topics(config).deployment, 0, deployment.id, value)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -11,16 +11,21 @@ from faust.types import TP
 from schemas.config import Kafka
 from streams.back_pressure import BackPressure
 from streams.client.connection import KAFKA_ERRORS
+from streams.client.reader import Place
 from streams.client.transactions import Transactor
 from streams.clock import SYSTEM_CLOCK
 from streams.faust_hooks.app import App, BatchSchema
+from streams.faust_hooks.assignor import InputAssignor
 from streams.faust_hooks.consumer import BatchTransport
 from streams.partition import Partition
+from streams.positions import PositionTables, source_name
 from streams.processor import Agent, Processor
 from streams.store.local_state import LocalState
 from streams.table import Table
 
 _STUCK_AFTER = 45
+_IDENTIFY_EVERY = 5
+TOUCH_CHANGELOGS_EVERY = 3600.0
 
 
 class FaustProcessor(Processor):
@@ -32,21 +37,25 @@ class FaustProcessor(Processor):
         group: str,
         state: LocalState,
         tables: dict[str, Table[Any]],
-        positions_changelog: str,
+        position_tables: PositionTables,
     ) -> None:
         """`tables` is by changelog topic."""
-        super().__init__(SYSTEM_CLOCK, positions_changelog)
+        super().__init__(SYSTEM_CLOCK, position_tables)
         self._kafka, self._group, self._state = kafka, group, state
         self._sources: list[str] = []
         self._mirrored: dict[TP, int] = {}
         self._fenced_in: int | None = None
         self._last_owned: list[Partition] = []
+        self._inputs: list[TP] = []
+        self._topic_ids: dict[str, str] = {}
+        self._overrun: set[Place] = set()
 
         app = self._app = App(group, standbys=kafka.standbys, loop=asyncio.get_running_loop())
         app.finalize()
         app.transport = BatchTransport(app.conf.broker, app, loop=app.loop)
         app.consumer.kafka = kafka
-        app.consumer.on_input_lost = self._input_lost
+        app.consumer.on_out_of_range = self._out_of_range
+        app.consumer.assignor = InputAssignor(app.assignor, list(tables), kafka.partitions)
         app.tables.fence = self._on_assigned
         app.on_partitions_revoked.connect(self._on_revoked)
         app.on_rebalance_complete.connect(self._on_recovered)
@@ -65,7 +74,7 @@ class FaustProcessor(Processor):
         async def consume(stream: Any) -> None:
             async for event in stream.events():
                 message = event.message
-                partition = self.partitions.get(message.partition)
+                partition = self.partitions.get(message.partition % self._kafka.partitions)
                 if partition and message.generation_id == self._app.consumer_generation_id:
                     try:
                         records, last_offset = message.value, message.offset
@@ -90,6 +99,8 @@ class FaustProcessor(Processor):
         self._app.progressed_at = time.monotonic()
         self.spawn(self._run_app())
         self.spawn(self._run_housekeeping())
+        self.spawn(self._watch_topics())
+        self.spawn(self._keep_changelogs_compacted())
 
     def _rejoin(self) -> None:
         self._app.consumer.rejoin()
@@ -111,7 +122,13 @@ class FaustProcessor(Processor):
         await self._close_partitions()
         if self._failure.done():
             return False
-        numbers = {tp.partition for tp in assigned if tp.topic in self._sources}
+        try:
+            self._topic_ids = await self._app.consumer.topic_ids(self._sources)
+        except KAFKA_ERRORS as error:
+            self._commit_failed(error)
+            return False
+        self._inputs = [tp for tp in assigned if tp.topic in self._sources]
+        numbers = {tp.partition for tp in self._app.assignor.assigned_actives()}
         partitions = await self._fence_partitions(
             {
                 number: (
@@ -139,12 +156,9 @@ class FaustProcessor(Processor):
         ):
             return
         self._fenced_in, self._mirrored = None, {}
-        self._open_partitions()
-        positions = {
-            TP(topic, number): partition.positions.get(topic, 0)
-            for number, partition in self._assigned.items()
-            for topic in self._sources
-        }
+        self._open_partitions(self._topic_ids, self._overrun)
+        self._overrun = set()
+        positions = dict.fromkeys(self._inputs, 0) | self._positions(self._assigned.values())
         await self._app.consumer.seek_wait(positions)
         self._app.consumer.placed = set(positions)
 
@@ -155,10 +169,47 @@ class FaustProcessor(Processor):
             self._last_owned = list(self.partitions.values())
         super()._stop_work()
 
-    def _input_lost(self, tp: TP, position: int, beginning: int) -> None:
-        if partition := self.partitions.get(tp.partition):
-            self._observer.input_lost(partition, tp.topic, position, beginning - 1)
-            partition.advance(tp.topic, beginning)
+    def _positions(self, partitions: Iterable[Partition]) -> dict[TP, int]:
+        """Those that have committed."""
+        by_number = {partition.number: partition.positions.committed for partition in partitions}
+        positions = {}
+        for tp in self._inputs:
+            owner = tp.partition % self._kafka.partitions
+            if (at := by_number.get(owner, {}).get(source_name(*tp, owner))) is not None:
+                positions[tp] = at
+        return positions
+
+    def _out_of_range(self, tp: TP, position: int, beginning: int) -> None:
+        partition = self.partitions.get(tp.partition % self._kafka.partitions)
+        if partition is None:
+            return
+        if position > beginning:  # It lies past the end, so these are not the records that we read.
+            self._overrun.add((tp.topic, partition.number))
+            self._start_afresh()
+            return
+        # In a topic that has replaced another, the offsets before its first were never ours.
+        if position or not partition.positions.epoch(tp.topic):
+            self._observer.input_lost(partition, tp, position, beginning - 1)
+        partition.positions.advance(source_name(*tp, partition.number), beginning)
+
+    def _start_afresh(self) -> None:
+        self._stop_work()
+        self._rejoin()
+
+    async def _watch_topics(self) -> None:
+        """A topic can be made again, and filled past our position, between two fetches."""
+        while True:
+            await asyncio.sleep(_IDENTIFY_EVERY)
+            with suppress(*KAFKA_ERRORS):
+                found = await self._app.consumer.topic_ids(self._sources) if self.ready else {}
+                if self.ready and not found.items() <= self._topic_ids.items():
+                    self._start_afresh()
+
+    async def _keep_changelogs_compacted(self) -> None:
+        while True:
+            await asyncio.sleep(TOUCH_CHANGELOGS_EVERY)
+            for partition in self.partitions.values():
+                partition.touch_changelogs()
 
     async def _run_housekeeping(self) -> None:
         while True:
@@ -173,12 +224,7 @@ class FaustProcessor(Processor):
                 self._commit_failed(TimeoutError("no assignment, or recovery is not advancing"))
 
     async def _mirror_positions(self) -> None:
-        positions = {
-            TP(topic, partition.number): position
-            for partition in self.partitions.values() or self._last_owned
-            for topic, position in partition.positions.items()
-            if topic in self._sources
-        }
+        positions = self._positions(self.partitions.values() or self._last_owned)
         if positions and positions != self._mirrored:
             with suppress(*KAFKA_ERRORS):
                 await asyncio.wait_for(self._app.consumer.mirror(positions), 2)

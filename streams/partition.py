@@ -4,19 +4,17 @@ Handlers are synchronous, so no commit can fall inside one.
 """
 
 import asyncio
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
-import msgspec
-
-from streams.client.connection import KAFKA_ERRORS
+from schemas.vocabulary import Origin
+from streams.client.connection import KAFKA_ERRORS, KafkaRecord
 from streams.client.transactions import Pairs, Transactor
 from streams.clock import Clock
+from streams.positions import CommitFuture, Positions, PositionTables
 from streams.store.local_state import Change, Shard
 from streams.store.rows import Rows
-from streams.table import BARRIER_KEY, POSITIONS_KEY, RowT, Table
-
-CommitFuture = asyncio.Future[bool]  # True once Kafka has it; False if it may never.
+from streams.table import BARRIER_KEY, RowT, Table
 
 # How long staged work waits for more to share its transaction, unless a commit is asked for.
 _LINGER = 0.025
@@ -25,10 +23,6 @@ _BUSY_LINGER = 0.15
 _BUSY_RECORDS = 80
 POSITION_LINGER = 0.5
 _MAX_STAGED_RECORDS = 4000
-
-
-def _has_committed(future: CommitFuture) -> bool:
-    return future.done() and not future.cancelled() and not future.exception() and future.result()
 
 
 async def all_committed(futures: Collection[CommitFuture]) -> bool:
@@ -46,17 +40,19 @@ class Partition:
         number: int,
         transactor: Transactor,
         shards: Mapping[str, Shard],
-        positions_changelog: str,
+        position_tables: PositionTables,
         clock: Clock,
         on_failure: Callable[[BaseException | None], None],
     ) -> None:
-        """`shards` is by changelog topic. One of them also holds the input positions."""
+        """`shards` is by changelog topic."""
         self.number = number
         self.ready = False
         self.opened_at = 0.0
-        self.positions: dict[str, int] = {}
+        self.positions = Positions(
+            position_tables, shards, lambda: self._commit_within(POSITION_LINGER)
+        )
         self._transactor = transactor
-        self._positions_changelog, self._clock = positions_changelog, clock
+        self._clock = clock
         self._on_failure = on_failure
         self._changelogs = {t: Rows(s.table, s, self._linger) for t, s in shards.items()}
         self._rows = {shard.table: self._changelogs[topic] for topic, shard in shards.items()}
@@ -65,8 +61,6 @@ class Partition:
         self._loop = asyncio.get_running_loop()
         self._output: dict[str, list[tuple[bytes | None, bytes]]] = defaultdict(list)
         self._output_count = 0
-        self._reached: dict[str, int] = {}
-        self._awaited: dict[str, deque[tuple[int, Collection[CommitFuture]]]] = defaultdict(deque)
         self._committed: CommitFuture = self._loop.create_future()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = float("inf")
@@ -95,12 +89,14 @@ class Partition:
     def full(self) -> bool:
         return self.ready and self._output_count > _MAX_STAGED_RECORDS
 
-    def advance(self, topic: str, position: int, after: Collection[CommitFuture] = ()) -> None:
-        """Stage an input position, once the commands that its records led to have committed."""
-        self._awaited[topic].append((position, after))
-        for future in after:
-            future.add_done_callback(lambda _: self._stage_positions(topic))
-        self._stage_positions(topic)
+    def origin_of(self, record: KafkaRecord) -> Origin:
+        epoch = self.positions.epoch(record.topic)
+        return Origin(record.topic, record.partition, record.offset, epoch)
+
+    def touch_changelogs(self) -> None:
+        """Kafka compacts only closed segments, and closes one only when it is written to."""
+        for topic in self._changelogs:
+            self.emit(topic, BARRIER_KEY, b"{}")
 
     async def fence(self) -> None:
         """Shut out earlier owners, then mark each changelog: recovery must read up to the mark."""
@@ -118,14 +114,15 @@ class Partition:
             rows.shard.offset >= self.barriers[topic] for topic, rows in self._changelogs.items()
         )
 
-    def open(self) -> None:
-        stored = self._changelogs[self._positions_changelog].shard.get(POSITIONS_KEY)
-        self.positions = msgspec.json.decode(stored or b"{}", type=dict[str, int])
-        self._reached = dict(self.positions)
+    def open(self, topic_ids: Mapping[str, str], overrun: Collection[str] = ()) -> list[str]:
+        """The input topics that have been replaced, as `Positions.load` gives them."""
+        replaced = self.positions.load(topic_ids, overrun)
+        self._due.set()
         for rows in self._rows.values():
             rows.heads = rows.shard.heads()
         self.ready, self.opened_at = True, self._clock.monotonic()
         self._committer = asyncio.create_task(self._keep_committing())
+        return replaced
 
     async def close(self) -> None:
         """Finish the transaction in flight, and discard the rest: its input will be read again."""
@@ -139,12 +136,6 @@ class Partition:
         self._due.set()
         if not self._committed.done():
             self._committed.set_result(False)
-
-    def _stage_positions(self, topic: str) -> None:
-        awaited = self._awaited[topic]
-        while awaited and all(map(_has_committed, awaited[0][1])):
-            self._reached[topic] = awaited.popleft()[0]
-            self._commit_within(POSITION_LINGER)
 
     def _linger(self) -> None:
         self._lingering = True
@@ -186,24 +177,19 @@ class Partition:
         changes: dict[str, list[Change]] = {
             topic: rows.begin_commit() for topic, rows in self._changelogs.items()
         }
-        positions = dict(self._reached)
-        if positions != self.positions:
-            changes[self._positions_changelog].append(
-                (POSITIONS_KEY, msgspec.json.encode(positions), b"", b"")
-            )
+        for topic, change in self.positions.begin_commit():
+            changes[topic].append(change)
         records: dict[tuple[str, int], Pairs] = {
             (topic, self.number): pairs for topic, pairs in output.items()
         }
         for topic, rows in changes.items():
             if rows:
                 records[topic, self.number] = [(key, value) for key, value, _, _ in rows]
-        if not records:
-            return
         # 2. Commit events, changelog rows and input positions together.
-        offsets = await self._transactor.commit(records)
+        offsets = await self._transactor.commit(records) if records else {}
         # 3. Only now touch the local store. The caller then releases what waited on the commit.
         now = self._clock.time()
         for topic, rows in changes.items():
             if rows:
                 self._changelogs[topic].end_commit(rows, offsets[topic, self.number], now)
-        self.positions = positions
+        self.positions.end_commit()

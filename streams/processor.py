@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
@@ -10,9 +10,11 @@ import structlog
 
 from streams.back_pressure import BATCH_SIZE, BackPressure
 from streams.client.connection import KAFKA_ERRORS, KafkaRecord
+from streams.client.reader import Place
 from streams.client.transactions import Transactor
 from streams.clock import Clock
-from streams.partition import CommitFuture, Partition
+from streams.partition import Partition
+from streams.positions import CommitFuture, PositionTables, source_name
 from streams.store.local_state import Shard
 
 log = structlog.get_logger()
@@ -35,7 +37,8 @@ class Observer(Protocol):
 
     def partition_opened(self, partition: Partition) -> None: ...
     def partitions_closed(self) -> None: ...
-    def input_lost(self, partition: Partition, topic: str, first: int, last: int) -> None: ...
+    def input_lost(self, partition: Partition, place: Place, first: int, last: int) -> None: ...
+    def input_replaced(self, partition: Partition, topic: str) -> None: ...
 
 
 class Processor(ABC):
@@ -45,11 +48,10 @@ class Processor(ABC):
     Build it inside the running loop, add agents and timers, and then `run`.
     """
 
-    def __init__(self, clock: Clock, positions_changelog: str) -> None:
-        """Input positions are stored in the table that has this changelog topic."""
+    def __init__(self, clock: Clock, position_tables: PositionTables) -> None:
         self.partitions: dict[int, Partition] = {}  # Those that are ready for work.
         self.ready = False  # In the group, with every assigned partition recovered.
-        self._clock, self._positions_changelog = clock, positions_changelog
+        self._clock, self._position_tables = clock, position_tables
         self._assigned: dict[int, Partition] = {}
         self._jobs: set[asyncio.Task[Any]] = set()
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -122,7 +124,7 @@ class Processor(ABC):
                 number,
                 transactor,
                 shards,
-                self._positions_changelog,
+                self._position_tables,
                 self._clock,
                 self._commit_failed,
             )
@@ -134,10 +136,14 @@ class Processor(ABC):
                 return None
         return partitions
 
-    def _open_partitions(self) -> None:
+    def _open_partitions(
+        self, topic_ids: Mapping[str, str], overrun: Collection[Place] = ()
+    ) -> None:
+        """`overrun` names each topic that ends before its position, with the partition."""
         self.partitions.update(self._assigned)
-        for partition in self.partitions.values():
-            partition.open()
+        for number, partition in self.partitions.items():
+            for topic in partition.open(topic_ids, [name for name, n in overrun if n == number]):
+                self._observer.input_replaced(partition, topic)
         self.ready = True
         for partition in list(self.partitions.values()):
             self._observer.partition_opened(partition)
@@ -174,13 +180,14 @@ class Processor(ABC):
         back_pressure: BackPressure,
     ) -> None:
         """`last_offset` can lie past the last record, at its producer's commit marker."""
+        source = source_name(records[0].topic, records[0].partition, partition.number)
         for start in range(0, len(records), BATCH_SIZE):
             await back_pressure.wait(may_yield=len(records) > BATCH_SIZE)
             if not partition.ready:
                 return
             batch = records[start : start + BATCH_SIZE]
             reached = last_offset if batch[-1] is records[-1] else batch[-1].offset
-            partition.advance(batch[0].topic, reached + 1, agent(partition, batch))
+            partition.positions.advance(source, reached + 1, agent(partition, batch))
             await asyncio.sleep(0)
 
     def _job_ended(self, task: asyncio.Task[Any]) -> None:

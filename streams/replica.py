@@ -1,35 +1,67 @@
 """A local copy of every partition of a table, that knows how fresh it is.
 
-Faust's GlobalTable gives no bound on how far behind it may be.
+It also reads the topics that feed the table, from where their owners have got to. So it knows of
+every change that Kafka has taken, even while an owner is dead. Faust's GlobalTable does neither.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from typing import Generic
+from collections.abc import Iterator, Sequence
+from typing import Generic, Protocol
 
 import structlog
 
 from schemas.config import Kafka
 from streams.client.connection import KAFKA_ERRORS, KafkaRecord
-from streams.client.reader import Reader
+from streams.client.reader import Offsets, Place, Reader, places
+from streams.positions import InputTopic, SharedPosition, decode_shared
 from streams.store.local_state import LocalState, Shard
-from streams.table import RowT, Table
+from streams.table import POSITIONS_KEY, RowT, Table
 
 log = structlog.get_logger()
 _ASK_EVERY = 0.5
+_ASK_AGAIN_IF_INCOMPLETE = 0.05
+
+
+class ReplicaListener(Protocol):
+    """What a replica tells the one that follows it."""
+
+    def rows_changed(self, records: Sequence[KafkaRecord]) -> None: ...
+
+    def inputs_arrived(self, records: Sequence[KafkaRecord]) -> None: ...
+
+    def inputs_forgotten(self) -> None:
+        """Those that are still unapplied are about to arrive again."""
+
+    def completed(self) -> None: ...
+
+
+class _InputReplaced(Exception):
+    """An input topic is not the one that this reader started on."""
 
 
 class Replica(Generic[RowT]):
-    """Follows a table's changelog, outside the consumer group."""
+    """Follows a table's changelog and its inputs, outside the consumer group."""
 
-    def __init__(self, kafka: Kafka, topic: str, table: Table[RowT], state: LocalState) -> None:
+    def __init__(
+        self,
+        kafka: Kafka,
+        topic: str,
+        table: Table[RowT],
+        state: LocalState,
+        inputs: Sequence[str] = (),
+    ) -> None:
+        """The table's owners must share their positions in `inputs`: see `PositionTables`."""
         self._kafka, self._topic, self._decode = kafka, topic, table.decode
+        self._inputs = places(kafka, inputs)
         unindexed = Table[RowT](table.name, object)
         self._shards = [Shard(state, unindexed, n, "-replica") for n in range(kafka.partitions)]
         for shard in self._shards:
             shard.clear_if_stale()
-        # It holds everything that had committed at this moment of the monotonic clock.
+        self._shared = [_shared_positions(shard) for shard in self._shards]
+        self._following: dict[Place, InputTopic] = {}
+        # It holds, or has announced as an input, everything that Kafka had taken at this moment
+        # of the monotonic clock.
         self.complete_as_of = float("-inf")
 
     def get(self, partition: int, key: str) -> RowT | None:
@@ -41,46 +73,89 @@ class Replica(Generic[RowT]):
             for _, stored in shard.rows(prefix.encode()):
                 yield self._decode(stored)
 
-    async def follow(
-        self, on_records: Callable[[list[KafkaRecord]], None], on_complete: Callable[[], None]
-    ) -> None:
+    def applied(self, topic: str, partition: int) -> int:
+        """The owner has dealt with this input's records before this offset."""
+        shared = self._shared[partition].get(topic)
+        return shared.position if shared else 0
+
+    async def follow(self, listener: ReplicaListener) -> None:
         failing = False
         while True:
             starts = {(self._topic, n): shard.offset + 1 for n, shard in enumerate(self._shards)}
             try:
-                async with Reader(self._kafka, starts, wait_ms=250) as reader:
+                async with Reader(
+                    self._kafka, starts | dict.fromkeys(self._inputs, 0), wait_ms=250
+                ) as reader:
+                    self.complete_as_of, self._following = float("-inf"), {}
+                    listener.inputs_forgotten()
                     while True:
-                        await self._catch_up(reader, on_records)
-                        on_complete()
+                        complete = await self._catch_up(reader, listener)
                         failing = False
-                        await self._listen(reader, on_records)
+                        await self._listen(reader, listener, complete)
+            except _InputReplaced:
+                self.complete_as_of = float("-inf")
             except KAFKA_ERRORS as error:
                 if not failing:
                     log.warning("replica.unreachable", topic=self._topic, error=repr(error))
                 failing = True
                 await asyncio.sleep(0.2)
 
-    async def _catch_up(
-        self, reader: Reader, on_records: Callable[[list[KafkaRecord]], None]
-    ) -> None:
+    async def _catch_up(self, reader: Reader, listener: ReplicaListener) -> bool:
         asked_at = time.monotonic()
         async with asyncio.timeout(5):
             ends = await reader.ends()
-        for (_, number), end in ends.items():
-            if self._shards[number].offset >= end:  # It is a copy of some other topic.
+        for number, shard in enumerate(self._shards):
+            if shard.offset >= ends[self._topic, number]:  # It is a copy of some other topic.
                 self.complete_as_of = float("-inf")
-                self._shards[number].clear()
+                shard.clear()
                 reader.seek({(self._topic, number): 0})
+        if len(self._following) < len(self._inputs):
+            await self._find_inputs(reader, listener, ends)
+        # What the owners have applied need not be read.
+        positions = await reader.positions()
+        applied = {place: min(self.applied(*place), ends[place]) for place in self._following}
+        reader.seek({place: at for place, at in applied.items() if at > positions[place]})
         async for records in reader.until(ends):
-            self._shards[records[0].partition].replay(records)
-            on_records(records)
+            self._take(records, listener)
+        if len(self._following) < len(self._inputs):
+            return False
         self.complete_as_of = asked_at
+        listener.completed()
+        return True
 
-    async def _listen(
-        self, reader: Reader, on_records: Callable[[list[KafkaRecord]], None]
-    ) -> None:
-        until = time.monotonic() + _ASK_EVERY
+    async def _find_inputs(self, reader: Reader, listener: ReplicaListener, ends: Offsets) -> None:
+        """Follow each input whose owner has said how far it has got in this very topic."""
+        unfollowed = [place for place in self._inputs if place not in self._following]
+        reader.seek({place: ends[place] for place in unfollowed})
+        async for records in reader.until(ends):
+            self._take(records, listener)
+        async with asyncio.timeout(5):
+            found = await reader.identities()
+        for topic, number in unfollowed:
+            shared = self._shared[number].get(topic)
+            if shared and topic in found and found[topic].id in ("", shared.topic.id):
+                self._following[topic, number] = shared.topic
+                reader.seek({(topic, number): min(shared.position, ends[topic, number])})
+
+    async def _listen(self, reader: Reader, listener: ReplicaListener, complete: bool) -> None:
+        until = time.monotonic() + (_ASK_EVERY if complete else _ASK_AGAIN_IF_INCOMPLETE)
         while (remaining := until - time.monotonic()) > 0.001:
             for records in await reader.poll(remaining):
-                self._shards[records[0].partition].replay(records)
-                on_records(records)
+                self._take(records, listener)
+
+    def _take(self, records: list[KafkaRecord], listener: ReplicaListener) -> None:
+        topic, number = records[0].topic, records[0].partition
+        if topic != self._topic:
+            if (topic, number) in self._following:
+                listener.inputs_arrived(records)
+            return
+        self._shards[number].replay(records)
+        self._shared[number] = _shared_positions(self._shards[number])
+        listener.rows_changed(records)
+        for name, shared in self._shared[number].items():
+            if self._following.get((name, number), shared.topic) != shared.topic:
+                raise _InputReplaced
+
+
+def _shared_positions(shard: Shard) -> dict[str, SharedPosition]:
+    return decode_shared(shard.get(POSITIONS_KEY) or b"{}")

@@ -10,6 +10,7 @@ RowT = TypeVar("RowT")
 # Keys of our own in a changelog. No row's key starts with a NUL.
 BARRIER_KEY = b"\0barrier"
 POSITIONS_KEY = b"\0positions"
+INPUTS_KEY = b"\0inputs"
 END_OF_TIME = "g"  # It sorts after every time stamp.
 
 encode_row = msgspec.json.Encoder().encode

@@ -3,6 +3,16 @@
 from datetime import timedelta
 from enum import StrEnum
 
+from schemas.commands import (
+    AcceptRequest,
+    ApplyReceipt,
+    Command,
+    DigestCommand,
+    ListCommand,
+    Reconsider,
+    Reject,
+    Sweep,
+)
 from schemas.config import Config, RequestTopic
 from schemas.vocabulary import Priority
 
@@ -41,19 +51,34 @@ class Topics:
         self.rejected = f"{prefix}notify.rejected"
         self.deployment = f"{prefix}notify.deployment"
         self.control = f"{prefix}notify.commands.control"
+        self.receipts = f"{prefix}notify.commands.receipts"
         self.lanes = {lane: f"{prefix}notify.commands.{lane}" for lane in Priority}
+        self.commands = [self.control, self.receipts, *self.lanes.values()]
         self.request_topics = {
             self.critical_requests: RequestTopic(lane=Priority.CRITICAL),
             self.requests: RequestTopic(),
             **config.kafka.request_topics,
         }
 
+    def of_command(self, command: Command) -> str:
+        """Every worker reads all of `control`, so whatever comes in floods goes elsewhere."""
+        if isinstance(command, AcceptRequest):
+            return self.lanes[command.request.priority]
+        if isinstance(command, ApplyReceipt):
+            return self.control if command.says_no else self.receipts
+        if isinstance(command, ListCommand):
+            return self.lanes[Priority.BULK]
+        if isinstance(command, Reject | Reconsider | DigestCommand):
+            return self.lanes[Priority.NORMAL]
+        # A sweep holds its topic's position until it ends.
+        return self.lanes[Priority.CRITICAL] if isinstance(command, Sweep) else self.control
+
     def changelog(self, table: str) -> str:
         return f"{self._prefix}notify.tables.{table}"
 
     def settings(self) -> dict[str, dict[str, str]]:
-        """Every topic. All but `deployment` have `kafka.partitions` partitions."""
-        raw = [*self.request_topics, self.webhooks, self.control, *self.lanes.values()]
+        """Every topic. All but `deployment` are made with `kafka.partitions` partitions."""
+        raw = [*self.request_topics, self.webhooks, *self.commands]
         answers = [self.delivered, self.failed, self.corrected, self.rejected]
         tables = [*map(self.changelog, TableName), self.deployment]
         return {

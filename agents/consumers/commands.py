@@ -6,11 +6,12 @@ import msgspec
 
 from agents.core.context import NewContext
 from agents.handlers.commands import CommandHandlers
+from delivery.identity import record_fingerprint
 from delivery.partitioning import home_of
 from schemas.commands import Command, Reject, decode_command
-from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord
-from streams.partition import CommitFuture, Partition
+from streams.partition import Partition
+from streams.positions import CommitFuture
 
 
 class CommandsAgent:
@@ -22,12 +23,12 @@ class CommandsAgent:
     def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[CommitFuture]:
         context = self._new_context()
         partitions = context.policy.config.kafka.partitions
-        commands = (_read(record, partitions) for record in records)
+        commands = (_read(partition, record, partitions) for record in records)
         results = (self._handlers.apply(partition, command, context) for command in commands)
         return {future for future in results if future}
 
 
-def _read(record: KafkaRecord, partitions: int) -> Command:
+def _read(partition: Partition, record: KafkaRecord, partitions: int) -> Command:
     """Only we write these topics, but a stray record must not stop a partition."""
     try:
         command = decode_command(record.value or b"")
@@ -35,5 +36,6 @@ def _read(record: KafkaRecord, partitions: int) -> Command:
             return command
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass
-    origin = Origin(record.topic, record.partition, record.offset)
-    return Reject(origin, "invalid_command", "the record is not a command for this partition")
+    cause = "the record is not a command for this partition"
+    fingerprint = record_fingerprint(record.timestamp, record.value)
+    return Reject(partition.origin_of(record), "invalid_command", cause, fingerprint=fingerprint)

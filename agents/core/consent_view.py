@@ -1,11 +1,24 @@
-"""This worker's copy of the whole consent table, and whether it is fresh enough to send by."""
+"""This worker's copy of the whole consent table, and whether it is fresh enough to send by.
+
+It also follows the commands and callbacks that feed the table. What Kafka has taken and no owner
+has applied yet holds only the messages that it concerns, so a dead owner stops nobody else.
+"""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
 
-from delivery.consent import RULE_PREFIX
+import msgspec
+
+from agents.core.callbacks import CallbackReader, decode_callback
+from agents.core.context import LiveSetup
+from agents.core.unapplied import Unapplied, binds_sends
+from delivery.consent import CHANGING, RULE_PREFIX
 from delivery.identity import home_partition
-from schemas.consent import CancelRule, ConsentRow, PauseRow, RecipientRow, Switch
+from providers.base import NotYet
+from schemas.commands import Command, decode_command
+from schemas.consent import CancelRule, ConsentRow, OwnerRow, PauseRow, RecipientRow, Switch
+from schemas.vocabulary import Dated
 from streams.client.connection import KafkaRecord
 from streams.clock import Clock
 from streams.replica import Replica
@@ -18,14 +31,30 @@ _RULE_KEY = RULE_PREFIX.encode()
 class ConsentView:
     """Answers the gates' questions from a replica of the consent table."""
 
-    def __init__(self, replica: Replica[ConsentRow], partitions: int, clock: Clock) -> None:
-        self._replica, self._partitions, self._clock = replica, partitions, clock
+    def __init__(
+        self,
+        replica: Replica[ConsentRow],
+        setup: LiveSetup,
+        owned: Container[int],
+        clock: Clock,
+        *,
+        on_rules: Callable[[], None],
+        on_fresh: Callable[[], None],
+    ) -> None:
+        self._replica, self._setup, self._owned, self._clock = replica, setup, owned, clock
+        self._on_rules, self._on_fresh = on_rules, on_fresh
+        self._topics = setup.current.topics
+        self._partitions = setup.current.config.kafka.partitions
+        self._unapplied = Unapplied()
         self._switches: list[Switch] = []
         self._cancel_rules: dict[str, list[CancelRule]] = {}
+        self.versions: dict[int, str] = {}  # Of the configuration of each partition's owner.
         self._unlisted: set[str] = set()
         self._checked = asyncio.Event()
 
     def recipient(self, key: str) -> RecipientRow | None:
+        if key in self._unapplied.recipients:
+            return CHANGING
         # The gates ask three times for each send, and nearly everyone has no row.
         if key in self._unlisted:
             return None
@@ -45,7 +74,9 @@ class ConsentView:
 
     @property
     def fresh(self) -> bool:
-        return self._clock.monotonic() - self._replica.complete_as_of < MAX_AGE
+        # A cancel or an erasure changes the notification itself, so we must have applied ours.
+        applied_until = self._unapplied.applied_until(self._topics.control, self._owned)
+        return self._clock.monotonic() - min(self._replica.complete_as_of, applied_until) < MAX_AGE
 
     async def caught_up(self) -> None:
         """Wait until it holds everything that has committed by now."""
@@ -54,27 +85,70 @@ class ConsentView:
             self._checked.clear()
             await self._checked.wait()
 
-    async def follow(self, on_rules: Callable[[], None], on_fresh: Callable[[], None]) -> None:
-        def reload_rules() -> None:
+    async def follow(self) -> None:
+        self._load_rules()
+        await self._replica.follow(self)
+
+    # What the replica tells us.
+
+    def rows_changed(self, records: Sequence[KafkaRecord]) -> None:
+        self._unlisted.clear()
+        rules_changed = any(r.key and r.key.startswith(_RULE_KEY) for r in records)
+        self._drop_applied([self._topics.control], rules_changed)
+
+    def inputs_arrived(self, records: Sequence[KafkaRecord]) -> None:
+        place, rules = (records[0].topic, records[0].partition), len(self._unapplied.rules)
+        read = _command_in if place[0] == self._topics.control else self._commands_in_callback
+        applied, absent_at = self._replica.applied(*place), self._replica.complete_as_of
+        for record in records:
+            for command in read(record) if record.offset >= applied else ():
+                self._unapplied.add(place, record.offset, command, absent_at)
+        if len(self._unapplied.rules) != rules:
             self._load_rules()
-            on_rules()
 
-        def on_records(records: list[KafkaRecord]) -> None:
-            self._unlisted.clear()
-            if any(record.key and record.key.startswith(_RULE_KEY) for record in records):
-                reload_rules()
+    def inputs_forgotten(self) -> None:
+        self._unapplied = Unapplied()
+        self._load_rules()
 
-        def on_complete() -> None:
-            self._checked.set()
-            on_fresh()
+    def completed(self) -> None:
+        # Only now for callbacks: their commands go to other partitions, which may be read later.
+        self._drop_applied([self._topics.control, self._topics.webhooks], rules_changed=False)
+        self._checked.set()
 
-        reload_rules()
-        await self._replica.follow(on_records, on_complete)
+    def _drop_applied(self, topics: list[str], rules_changed: bool) -> None:
+        rules = len(self._unapplied.rules)
+        self._unapplied.drop(topics, self._replica.applied)
+        if rules_changed or len(self._unapplied.rules) != rules:
+            self._load_rules()
+        self._on_fresh()
+
+    def _commands_in_callback(self, record: KafkaRecord) -> list[Command]:
+        """Its owner rejects one that cannot be read. Few say no, so only those are verified."""
+        with suppress(Exception):
+            callback = decode_callback(record.value)
+            reader = CallbackReader(self._setup.current, callback.tenant, callback.provider)
+            commands = reader.read(callback, callback.received_at, Dated.ELSEWHERE).commands
+            if binding := list(filter(binds_sends, commands)):
+                with suppress(NotYet):
+                    reader.verify(callback)
+                return binding
+        return []
 
     def _load_rules(self) -> None:
         self._switches, self._cancel_rules = [], {}
-        for row in self._replica.rows(RULE_PREFIX):
-            if isinstance(row, PauseRow):
-                self._switches.append(row.switch)
+        for row in (*self._replica.rows(RULE_PREFIX), *self._unapplied.rules):
+            if isinstance(row, PauseRow | Switch):
+                self._switches.append(row.switch if isinstance(row, PauseRow) else row)
             elif isinstance(row, CancelRule):
                 self._cancel_rules.setdefault(row.tenant, []).append(row)
+            elif isinstance(row, OwnerRow):
+                self.versions[row.partition] = row.config
+        self._on_rules()
+
+
+def _command_in(record: KafkaRecord) -> list[Command]:
+    try:
+        command = decode_command(record.value or b"")
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return []
+    return [command] if binds_sends(command) else []

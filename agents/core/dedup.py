@@ -7,7 +7,8 @@ from delivery import lists
 from delivery.decision import Context
 from delivery.state import Notification
 from schemas.auxiliary import KeysForgotten, Seen
-from schemas.commands import AcceptRequest
+from schemas.commands import AcceptRequest, Reject
+from schemas.vocabulary import Origin
 from streams.partition import Partition
 from streams.topics import RAW_RETENTION
 
@@ -21,6 +22,26 @@ def first_time(partition: Partition, name: str, context: Context) -> bool:
         return False
     SEEN_COMMANDS.put(partition, name, Seen(context.now + COMMAND_LIFETIME))
     return True
+
+
+def was_rejected(partition: Partition, origin: Origin) -> bool:
+    """For a record that opened no notification. It may be read again under other settings."""
+    return SEEN_COMMANDS.has(partition, str(origin))
+
+
+def remember_rejection(partition: Partition, command: Reject, context: Context) -> None:
+    if command.fingerprint:
+        name = _fingerprint_name(command.origin, command.origin.epoch, command.fingerprint)
+        SEEN_COMMANDS.put(partition, name, Seen(context.now + COMMAND_LIFETIME))
+
+
+def rejected_in_a_replaced_topic(partition: Partition, origin: Origin, fingerprint: str) -> bool:
+    names = (_fingerprint_name(origin, epoch, fingerprint) for epoch in range(origin.epoch))
+    return any(SEEN_COMMANDS.has(partition, name) for name in names)
+
+
+def _fingerprint_name(origin: Origin, epoch: int, fingerprint: str) -> str:
+    return f"rejected/{origin.topic}/{epoch}/{fingerprint}"
 
 
 def record_forgotten_key(partition: Partition, state: Notification, context: Context) -> None:

@@ -13,6 +13,7 @@ from delivery import decide
 from delivery.decision import Context, Decision
 from delivery.identity import outbox_id
 from delivery.schedule import SendQueueId
+from delivery.sensitive import delete_spent_words
 from delivery.state import Notification
 from schemas.content import Content
 from schemas.errors import describe_bug
@@ -67,6 +68,8 @@ class Lifecycle:
         decision = Decision(state, context)
         try:
             result = rule(decision, *args, **kwargs)
+            if state.request.sensitive:
+                delete_spent_words(decision)
         except Exception as error:
             self.quarantine(partition, state, context, error)
             return None

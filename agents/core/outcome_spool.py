@@ -1,6 +1,7 @@
-"""Provider outcomes that Kafka has not acknowledged are spooled to disk, to outlive the worker."""
+"""Provider outcomes go to disk as they come, so that they outlive a worker that is killed."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -9,57 +10,77 @@ import structlog
 from agents.core.context import NewContext
 from agents.core.router import Router
 from schemas.commands import Command, decode_command, encode_command
+from streams.positions import CommitFuture
 
 log = structlog.get_logger()
+_REWRITE_AT_BYTES = 1024 * 1024
+_FOR_US_ALONE = 0o600  # A suppression holds an address.
 
 
 class OutcomeSpool:
-    """Keeps a file of the router's unacknowledged commands, and routes them again at start-up."""
+    """Routes commands that exist nowhere else, and keeps a file of them until Kafka has them."""
 
     def __init__(self, router: Router, new_context: NewContext, directory: Path) -> None:
         """No other running worker may have this directory."""
         self._router, self._new_context = router, new_context
         self._path = directory / "unreported.jsonl"
-        self._saved: list[Command] = []
-        self._at_last_tick: list[Command] = []
+        self._file: int | None = None
+        self._appended = 0  # Bytes, since it was last rewritten.
+        self._failing = False
 
     def resume(self) -> None:
-        """Report what the last worker here could not. Kafka may have it, which does no harm."""
+        """Report what the last worker here left. Kafka may have it, which does no harm."""
         if not self._path.exists():
             return
         for line in self._path.read_bytes().splitlines():
             try:
-                self._saved.append(decode_command(line))
+                self._router.route_until_acknowledged(decode_command(line), self._new_context())
             except (msgspec.DecodeError, UnicodeError):
                 log.error("worker.outcome_unreadable", path=str(self._path))
-        if not self._saved:
-            self._path.unlink()
-        for command in self._saved:
-            self._router.route_until_acknowledged(command, self._new_context())
-        self._at_last_tick = self._saved
+        self.rewrite()
+
+    def report(self, commands: list[Command]) -> list[CommitFuture]:
+        """Each one's first attempt to commit."""
+        try:
+            self._append(self._path, commands)
+        except OSError as error:
+            self._failed(error)
+        context = self._new_context()
+        return [self._router.route_until_acknowledged(command, context) for command in commands]
 
     async def tick(self) -> None:
-        """Save those that have waited since the last tick. Most are acknowledged much sooner."""
-        waiting, earlier = self._router.unacknowledged, set(map(id, self._at_last_tick))
-        self.save([command for command in waiting if id(command) in earlier])
-        self._at_last_tick = waiting
+        spent = self._file is not None and not self._router.unacknowledged
+        if spent or self._appended > _REWRITE_AT_BYTES or self._failing:
+            self.rewrite()
 
-    def save(self, commands: list[Command]) -> None:
-        if commands == self._saved:
-            return
+    def rewrite(self) -> None:
+        """Keep only those that Kafka has not acknowledged."""
+        self.close()
+        draft = self._path.with_suffix(".new")
         try:
-            if commands:
-                draft = self._path.with_suffix(".new")
-                with open(draft, "wb", opener=_for_us_alone) as file:
-                    file.writelines(encode_command(command) + b"\n" for command in commands)
+            draft.unlink(missing_ok=True)
+            if commands := self._router.unacknowledged:
+                self._append(draft, commands)
                 draft.replace(self._path)
             else:
                 self._path.unlink(missing_ok=True)
         except OSError as error:
-            log.error("worker.outcomes_unsaved", cause=error.strerror)
+            self._failed(error)
         else:
-            self._saved = commands
+            self._appended, self._failing = 0, False
 
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+        self._file = None
 
-def _for_us_alone(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)  # A suppression holds an address.
+    def _append(self, path: Path, commands: Iterable[Command]) -> None:
+        """The kernel keeps what a killed process wrote, so nothing is synced."""
+        if self._file is None:
+            self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, _FOR_US_ALONE)
+        self._appended += os.write(self._file, b"\n".join(map(encode_command, commands)) + b"\n")
+
+    def _failed(self, error: OSError) -> None:
+        if not self._failing:
+            log.error("worker.outcomes_unsaved", cause=error.strerror)
+        self._failing = True

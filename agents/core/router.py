@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from agents.core.context import NewContext
 from delivery.decision import Context
 from delivery.partitioning import home_of
-from schemas.commands import AcceptRequest, Command, encode_command
+from schemas.commands import Command, encode_command
 from streams.client.publisher import Publisher
-from streams.partition import CommitFuture, Partition
+from streams.partition import Partition
+from streams.positions import CommitFuture
 from streams.topics import Topics
 
 ApplyCommand = Callable[[Partition, Command, Context], CommitFuture | None]
@@ -33,16 +34,18 @@ class Router:
         home = home_of(command, context.policy.config.kafka.partitions)
         partition = self._partitions.get(home)
         if partition is None:
-            return self._forward(command, home)
+            topic = self._topics.of_command(command)
+            return self._publisher.publish(topic, home, None, encode_command(command))
         return self._apply(partition, command, context) or partition.committed()
 
-    def route_until_acknowledged(self, command: Command, context: Context) -> None:
+    def route_until_acknowledged(self, command: Command, context: Context) -> CommitFuture:
         """For what exists nowhere else, such as a call's outcome. It is kept until Kafka has it."""
         committed = self.route(command, context)
         if committed not in self._unacknowledged:
             self._unacknowledged[committed] = []
             committed.add_done_callback(self._retry_unless_committed)
         self._unacknowledged[committed].append(command)
+        return committed
 
     @property
     def unacknowledged(self) -> list[Command]:
@@ -53,9 +56,3 @@ class Router:
         if not committed.result():
             for command in commands:
                 self.route_until_acknowledged(command, self._new_context())
-
-    def _forward(self, command: Command, home: int) -> CommitFuture:
-        topic = self._topics.control
-        if isinstance(command, AcceptRequest):
-            topic = self._topics.lanes[command.request.priority]
-        return self._publisher.publish(topic, home, None, encode_command(command))

@@ -10,6 +10,7 @@ from delivery import answers, digests
 from delivery.decision import Decision
 from delivery.identity import outbox_id
 from delivery.schedule import SendQueueId, send_queue_of
+from delivery.sensitive import without_words
 from delivery.state import Notification
 from schemas import events
 from schemas.commands import JoinDigest
@@ -28,7 +29,7 @@ def stage(
     for event in decision.events:
         partition.emit(log_topic, key, encode_event(event))
         if isinstance(event, events.Verdict):
-            _publish_answer(partition, state, event, outputs)
+            _publish_answer(partition, decision, event, outputs)
             for report in digests.reports(state, event) if state.items else ():
                 send_after_commit(partition, report, decision.context)
         elif type(event) is events.DigestAwaited and state.request.digest:
@@ -36,6 +37,10 @@ def stage(
             send_after_commit(partition, join, decision.context)
         elif type(event) is events.ContentDeleted:
             partition[OUTBOX].put(outbox_id(state.id, state.generation), None)
+        elif type(event) is events.WordsDeleted:
+            name = outbox_id(state.id, state.generation)
+            content = partition[OUTBOX].get(name)
+            partition[OUTBOX].put(name, content and without_words(content))
         elif type(event) is events.Forgotten:
             row = None
             record_forgotten_key(partition, state, decision.context)
@@ -48,9 +53,9 @@ def stage(
 
 
 def _publish_answer(
-    partition: Partition, state: Notification, verdict: events.Verdict, outputs: Outputs
+    partition: Partition, decision: Decision, verdict: events.Verdict, outputs: Outputs
 ) -> None:
-    topics = outputs.topics
+    state, topics = decision.state, outputs.topics
     if isinstance(verdict, events.Corrected):
         if not verdict.changes_answer:
             return
@@ -60,7 +65,8 @@ def _publish_answer(
     content = None
     if state.request.has_metadata:
         content = partition[OUTBOX].get(outbox_id(state.id, state.generation))
-    answer = answers.answer(state, verdict, content.metadata if content else None)
+    metadata = content.metadata if content else None
+    answer = answers.answer(state, verdict, metadata, decision.context.policy)
     outputs.publish(partition, topic, state.id.encode(), answer)
     if isinstance(verdict, events.Finished):
         metrics.answers.counts[state.tenant, state.request.channel, verdict.status] += 1

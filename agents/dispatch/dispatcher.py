@@ -144,7 +144,7 @@ class Dispatcher:
     def _consider(
         self, queue: SendQueue, state: Notification, context: Context
     ) -> _Pick | Obstacles | None:
-        """None if it has left the queue: a gate has ended it, or has put it on a timer."""
+        """None if it has left the queue: a gate has ended it or put it on a timer, or it moved."""
         partition = queue.partition
         if not self._lifecycle.step(partition, state, context, decide.pass_gates):
             return None
@@ -157,7 +157,10 @@ class Dispatcher:
         except Exception as error:
             self._lifecycle.quarantine(partition, state, context, error)
             return None
-        return slot if isinstance(slot, Obstacles) else _Pick(queue, state, content, route, slot)
+        if not isinstance(slot, Obstacles):
+            return _Pick(queue, state, content, route, slot)
+        moved = self._lifecycle.step(partition, state, context, decide.reroute, content.to)
+        return None if moved else slot
 
     def _wait(
         self, queue: SendQueue, state: Notification, found: Obstacles, context: Context
@@ -165,7 +168,7 @@ class Dispatcher:
         waiter = queue if found.queue_only else queue.group
         if found.reason is None:
             self._scheduler.suspend(waiter, found.signals, None)
-            self._pacing.hurry()  # It waits for a slot, which uncommitted intents may hold.
+            self._pacing.out_of_slots()
             return
         blocked = Blocked(found.reason, found.retry_after and round(found.retry_after, 3))
         if blocked.reason is Wait.RECIPIENT_RATE and state.waiting_for is not blocked.reason:

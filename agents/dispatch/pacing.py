@@ -4,9 +4,11 @@ A transaction costs a worker as much as several sends.
 """
 
 import asyncio
+from weakref import WeakKeyDictionary
 
 from streams.clock import Clock
-from streams.partition import CommitFuture, Partition
+from streams.partition import Partition
+from streams.positions import CommitFuture
 
 _FLOOD = 32  # Intents in one round.
 _FLOOD_LASTS = 0.1
@@ -19,6 +21,7 @@ class Pacing:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._uncommitted: dict[Partition, None] = {}
+        self._holding_slots: WeakKeyDictionary[Partition, None] = WeakKeyDictionary()
         self._flood_until = 0.0
         self._hurried = False
 
@@ -27,8 +30,18 @@ class Pacing:
         self._uncommitted[partition] = None
         return partition.committed()
 
+    def outcome_staged(self, partition: Partition) -> None:
+        """For an outcome that keeps its slot until it has committed."""
+        self._holding_slots[partition] = None
+
     def hurry(self) -> None:
         """Something in this round must not wait."""
+        self._hurried = True
+
+    def out_of_slots(self) -> None:
+        """Intents and outcomes that have not committed may be holding them."""
+        self._uncommitted.update(self._holding_slots)
+        self._holding_slots.clear()
         self._hurried = True
 
     def round_ended(self, intents: int) -> None:

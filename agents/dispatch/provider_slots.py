@@ -33,6 +33,9 @@ class ProviderState:
     name: str
     timeout: timedelta
     shared: Slots  # A `Circuit`, unless each destination has its own.
+    # Where doubt cannot be settled: the calls that a crash would leave in it. They count from the
+    # intent until the outcome has committed.
+    at_risk: Slots | None
     destinations: OrderedDict[str, Circuit] = field(default_factory=OrderedDict)
     limits: dict[tuple[Channel, str | None], Limits] = field(default_factory=dict)
 
@@ -90,7 +93,7 @@ class ProviderSlots:
             found = found or Obstacles()
             if target is None:
                 found.add(RULES_CHANGED, Wait.NOT_CONFIGURED, None)
-            elif gates.paused(context.consent, state.tenant, content.channel, name):
+            elif gates.paused(context, state.tenant, content.channel, name):
                 found.add(RULES_CHANGED, Wait.PAUSED, None)
             else:
                 slot = self._slot(target, state, content)
@@ -99,10 +102,14 @@ class ProviderSlots:
                 # A busy provider is a healthy one: wait for it, and do not fail over.
                 if target.shared.full:
                     found.add(target.shared, None, None)
+                elif target.at_risk and target.at_risk.full:
+                    found.add(target.at_risk, None, None)
                 elif slot.circuit.full:
                     found.add(slot.circuit, None, None, queue_only=True)
                 else:
                     slot.hold(+1)
+                    if target.at_risk:
+                        target.at_risk.in_flight += 1
                     return slot
                 break
         if found is None:
@@ -111,6 +118,16 @@ class ProviderSlots:
         return found
 
     def release(self, slot: Slot) -> None:
+        """For a slot that was never used."""
+        self.call_ended(slot)
+        self.outcomes_committed(slot.target, 1)
+
+    def outcomes_committed(self, target: ProviderState, count: int) -> None:
+        if target.at_risk:
+            target.at_risk.in_flight -= count
+            self._scheduler.signal(target.at_risk)
+
+    def call_ended(self, slot: Slot) -> None:
         slot.hold(-1)
         self._scheduler.signal(slot.circuit)
         if slot.target.shared is not slot.circuit:
@@ -151,26 +168,26 @@ class ProviderSlots:
 
     def _state_of(self, tenant: str, name: str) -> ProviderState | None:
         setup = self._setup.current
-        provider, target = setup.providers.get((tenant, name)), self._states.get((tenant, name))
+        provider = setup.providers.get((tenant, name)) or setup.provider(tenant, name)
         if provider is None:
             return None
+        name = provider.site.name
+        target = self._states.get((tenant, name))
         if target and target.provider is not provider:
             # After a reload. Calls in flight still count, and an open breaker stays open.
-            if (type(provider), provider.settings.concurrency) == (
-                type(target.provider),
-                target.provider.settings.concurrency,
-            ):
+            if _shape(provider) == _shape(target.provider):
                 target.provider, target.timeout = provider, provider.settings.timeout
                 target.limits.clear()
             else:
                 self._replaced.append(target)
                 target = None
         if target is None:
-            limit = provider.settings.concurrency
+            limit = provider.concurrency_in_force
             shared = (
                 Slots(limit) if provider.per_destination else Circuit(limit, setup.config.breaker)
             )
-            target = ProviderState(provider, name, provider.settings.timeout, shared)
+            at_risk = None if provider.can_settle_doubt else Slots(limit)
+            target = ProviderState(provider, name, provider.settings.timeout, shared, at_risk)
             self._states[tenant, name] = target
         return target
 
@@ -195,7 +212,7 @@ class ProviderSlots:
             if dropped.in_flight or not dropped.closed:
                 circuits[oldest] = dropped
         # Half, so that one destination can never take every slot.
-        limit = max(1, target.provider.settings.concurrency // 2)
+        limit = max(1, target.provider.concurrency_in_force // 2)
         breaker = self._setup.current.config.breaker
         return circuits.setdefault(name, Circuit(limit, breaker, one_recipient=True))
 
@@ -210,3 +227,8 @@ class ProviderSlots:
             target.limits.clear()
         limits = send_limits(self._setup.current.policy, declared)
         return target.limits.setdefault((content.channel, content.sender), limits)
+
+
+def _shape(provider: Provider[Any]) -> tuple[object, ...]:
+    """What its slots were made for."""
+    return type(provider), provider.concurrency_in_force, provider.can_settle_doubt

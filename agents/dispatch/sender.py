@@ -1,16 +1,17 @@
 """Making the calls whose intents have committed, and reporting how each ended."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 
 from agents.core.consent_view import ConsentView
 from agents.core.context import NewContext
-from agents.core.router import Router
+from agents.core.outcome_spool import OutcomeSpool
 from agents.dispatch.daily_caps import DailyCaps
-from agents.dispatch.provider_slots import ProviderSlots, Slot
+from agents.dispatch.pacing import Pacing
+from agents.dispatch.provider_slots import ProviderSlots, ProviderState, Slot
 from agents.telemetry.call_log import record_calls
 from agents.telemetry.receipt_silence import ReceiptSilence
 from delivery import gates
@@ -24,13 +25,14 @@ from delivery.state import Notification
 from providers.base import Message
 from rate_limits.limiter import Limiter
 from rate_limits.token_store import CapShare, TokenRequest
-from schemas.commands import EndCall
+from schemas.commands import Command, EndCall
 from schemas.content import Content
 from schemas.errors import describe_bug
 from schemas.outcomes import Failed, NotSent, Outcome, Sent, Throttled, Unknown
 from schemas.vocabulary import Priority
 from streams.clock import Clock
-from streams.partition import CommitFuture, Partition
+from streams.partition import Partition
+from streams.positions import CommitFuture
 from streams.processor import Spawn
 
 _LONGEST_TOKEN_WAIT = 1.0
@@ -61,17 +63,19 @@ class Sender:
         slots: ProviderSlots,
         limiter: Limiter,
         caps: DailyCaps,
-        router: Router,
+        spool: OutcomeSpool,
+        pacing: Pacing,
         consent: ConsentView,
         silence: ReceiptSilence,
         clock: Clock,
         new_context: NewContext,
         spawn: Spawn,
     ) -> None:
-        self._slots, self._limiter, self._caps, self._router = slots, limiter, caps, router
-        self._consent, self._silence = consent, silence
+        self._slots, self._limiter, self._caps, self._spool = slots, limiter, caps, spool
+        self._pacing, self._consent, self._silence = pacing, consent, silence
         self._clock, self._new_context, self._spawn = clock, new_context, spawn
         self._uncommitted: dict[CommitFuture, list[Intent]] = defaultdict(list)
+        self._unrecorded: dict[CommitFuture, Counter[ProviderState]] = {}
         self._calls: dict[Intent, asyncio.Task[None]] = {}
         self._ended: list[Ended] = []
         self._any_ended = asyncio.Event()
@@ -173,30 +177,53 @@ class Sender:
 
     def _reason_not_to_call(self, intent: Intent, context: Context) -> str | None:
         """A commit can stall, and a process can freeze, so the gates are asked once more."""
-        state, consent = intent.state, self._consent
+        state = intent.state
         if context.now > state.calls[-1].started_at + START_WINDOW:
             return "too_late_to_start"
-        if not consent.fresh:
+        if not self._consent.fresh:
             return "consent_not_fresh"
         if gates.check(state, context) or gates.paused(
-            consent, state.tenant, state.request.channel, intent.slot.target.name
+            context, state.tenant, state.request.channel, intent.slot.target.name
         ):
             return "gate_closed"
         return None
 
     def _report(self, ended: list[Ended]) -> None:
-        context, route = self._new_context(), self._router.route_until_acknowledged
+        context = self._new_context()
+        commands: list[Command] = [
+            EndCall(intent.state.id, intent.state.calls[-1].reference, outcome)
+            for intent, outcome, _, _ in ended
+        ]
         for intent, outcome, _, _ in ended:
-            route(EndCall(intent.state.id, intent.state.calls[-1].reference, outcome), context)
-        for intent, outcome, started_at, ended_at in ended:
+            if isinstance(outcome, Failed):
+                call = intent.state.calls[-1]
+                commands += suppression_for(outcome.fault, intent.content, call, context)
+        futures = self._spool.report(commands)
+        for (intent, outcome, started_at, ended_at), committed in zip(ended, futures, strict=False):
             intent.slot.circuit.observe(outcome, intent.state.id, started_at, ended_at)
-            self._slots.release(intent.slot)
+            self._slots.call_ended(intent.slot)
+            if intent.slot.target.at_risk:
+                self._free_when(committed, intent)
             self._follow_up(intent, outcome, context)
         record_calls(
             (intent.state, intent.slot.target.name, outcome, ended_at - started_at)
             for intent, outcome, started_at, ended_at in ended
             if not isinstance(outcome, NotSent)
         )
+
+    def _free_when(self, committed: CommitFuture, intent: Intent) -> None:
+        if committed not in self._unrecorded:
+            self._unrecorded[committed] = Counter()
+            committed.add_done_callback(self._on_outcomes_committed)
+        target = intent.slot.target
+        self._unrecorded[committed][target] += 1
+        self._pacing.outcome_staged(intent.partition)
+        if target.at_risk and target.at_risk.full:
+            intent.partition.committed(at_once=True)
+
+    def _on_outcomes_committed(self, committed: CommitFuture) -> None:
+        for target, count in self._unrecorded.pop(committed).items():
+            self._slots.outcomes_committed(target, count)
 
     def _follow_up(self, intent: Intent, outcome: Outcome | NotSent, context: Context) -> None:
         """What the outcome means beyond its own notification."""
@@ -205,10 +232,5 @@ class Sender:
             provider = (state.tenant, intent.slot.target.name)
             if context.policy.can(*provider).receipts:
                 self._silence.sent(*provider)
-        elif isinstance(outcome, Failed):
-            for suppress in suppression_for(
-                outcome.fault, intent.content, state.calls[-1], context
-            ):
-                self._router.route_until_acknowledged(suppress, context)
         elif intent.cap and isinstance(outcome, Throttled | NotSent):
             self._caps.give_back(intent.partition, state.tenant, intent.cap, context.now)

@@ -16,7 +16,8 @@ from delivery.schedule import DEADLINES, DIGESTS, DOUBTS, GIVE_UPS, WAITS, SendQ
 from schemas.commands import Cancel, Sweep
 from schemas.log import CancelAnswered, CancelSwept
 from schemas.vocabulary import Status
-from streams.partition import CommitFuture, Partition
+from streams.partition import Partition
+from streams.positions import CommitFuture
 from streams.processor import Spawn
 
 _SWEEP_BATCH_SIZE = 50
@@ -84,7 +85,7 @@ class Cancels:
                     return False
                 context = self._new_context()
             state = rows.get(key)
-            if state and not state.finished_at and gates.matches(rule, state):
+            if state and not state.finished_at and gates.matches(rule, state, context.policy):
                 if state.unsent:
                     self._lifecycle.step(partition, state, context, decide.cancel, rule.id)
                     state = rows.get(key)

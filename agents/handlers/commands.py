@@ -4,6 +4,7 @@ from agents.core.consent_view import ConsentView
 from agents.core.context import NewContext
 from agents.core.lifecycle import Lifecycle
 from agents.core.outputs import Outputs
+from agents.core.parking import park
 from agents.handlers.acceptance import Acceptance
 from agents.handlers.cancels import Cancels
 from agents.handlers.consent import change_consent
@@ -23,13 +24,15 @@ from schemas.commands import (
     DigestCommand,
     EndCall,
     Erase,
+    Reconsider,
     Redrive,
     Reject,
     SealList,
     StoreChunk,
     Sweep,
 )
-from streams.partition import CommitFuture, Partition
+from streams.partition import Partition
+from streams.positions import CommitFuture
 from streams.processor import Spawn
 
 
@@ -50,7 +53,7 @@ class CommandHandlers:
         self._receipts = Receipts(lifecycle, outputs, silence)
         self._cancels = Cancels(lifecycle, outputs, consent, new_context, spawn)
         self._repairs = Repairs(lifecycle, outputs)
-        self._digests = Digests(lifecycle)
+        self._digests = Digests(lifecycle, consent)
         self._lists = Lists(outputs)
 
     def apply(
@@ -68,6 +71,8 @@ class CommandHandlers:
                 self._receipts.apply(partition, command, context)
             case Reject():
                 self._acceptance.reject(partition, command, context)
+            case Reconsider():
+                park(partition, command.record)
             case Cancel():
                 self._cancels.cancel(partition, command, context)
             case Sweep():

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from agents.core.consent_view import ConsentView
 from agents.core.lifecycle import Lifecycle, content_of
 from agents.core.pending_commands import send_after_commit
 from agents.stores import CLOSED_DIGESTS, OPEN_DIGESTS
@@ -16,8 +17,8 @@ from streams.partition import Partition
 class Digests:
     """Handles the commands that pass between a digest and its items."""
 
-    def __init__(self, lifecycle: Lifecycle) -> None:
-        self._lifecycle = lifecycle
+    def __init__(self, lifecycle: Lifecycle, consent: ConsentView) -> None:
+        self._lifecycle, self._consent = lifecycle, consent
 
     def apply(self, partition: Partition, command: DigestCommand, context: Context) -> None:
         match command:
@@ -25,8 +26,12 @@ class Digests:
                 key = command.terms.key
                 digest = digests.join(OPEN_DIGESTS.get(partition, key), command, context)
                 OPEN_DIGESTS.put(partition, key, digest)
-                if len(digest.items) >= digest.terms.max:
+                full = len(digest.items) >= digest.terms.max
+                if full and digests.can_be_written(digest.tenant, digest.terms, context.policy):
                     close_digest(partition, digest, context)
+            case ClaimItem() if not self._consent.fresh:
+                # A claimed item cannot be cancelled, so any cancel must be known first.
+                send_after_commit(partition, command, context)
             case ClaimItem():
                 self._claim(partition, command, context)
             case GiveItem():

@@ -5,6 +5,7 @@ from agents.core.outputs import Outputs
 from agents.stores import LIST_CHUNKS, SEALED_LISTS
 from delivery.decision import Context
 from delivery.identity import notification_id
+from delivery.lists import can_be_expanded
 from schemas.auxiliary import ListChunk, StoredList
 from schemas.commands import ListCommand, SealList, StoreChunk
 from schemas.log import ListSealed
@@ -48,6 +49,8 @@ class Lists:
             refusal = None if first.content_hash == seal.content_hash else "idempotency_conflict"
         elif not all(LIST_CHUNKS.has(partition, chunk) for chunk in chunks):
             refusal = "incomplete"
+        elif not can_be_expanded(seal, context.policy):
+            refusal, chunks = "not_configured", []  # They are kept: the client tries again.
         else:
             SEALED_LISTS.put(partition, name, StoredList(seal))
         for chunk in chunks if first or refusal else ():

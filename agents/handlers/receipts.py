@@ -28,21 +28,24 @@ class Receipts:
         self._lifecycle, self._outputs, self._silence = lifecycle, outputs, silence
 
     def apply(self, partition: Partition, command: ApplyReceipt, context: Context) -> None:
-        state = partition[NOTIFICATIONS].get(command.notification_id or "")
-        if state is None or (call := decide.receipt_call(state, command)) is None:
+        if command.notification_id is None:
+            _keep_until_matched(partition, command, context)
+            return
+        state = partition[NOTIFICATIONS].get(command.notification_id)
+        if state is None or (call := decide.receipt_call(state, command, context.policy)) is None:
             log_unmatched(partition, command, context, self._outputs)
             return
         if command.evidence is Evidence.RECEIPT:
             self._silence.received(command.tenant, command.provider)
         if command.receipt.message:
             # Once the content has gone, there is no telling which of the words quote it.
-            content = content_of(partition, state, call.step)
+            content = content_of(partition, state, call.step) if state.has_words else None
             receipt = command.receipt if content else replace(command.receipt, message=None)
             command = replace(command, receipt=redact_receipt(receipt, content))
         self._lifecycle.step(partition, state, context, decide.apply_receipt, command)
 
 
-def keep_until_matched(partition: Partition, command: ApplyReceipt, context: Context) -> None:
+def _keep_until_matched(partition: Partition, command: ApplyReceipt, context: Context) -> None:
     """For a receipt that does not name its notification. A timer looks it up."""
     receipt, now = command.receipt, context.now
     identity = f"{command.provider}/{receipt.provider_message_id}/{receipt.status}"

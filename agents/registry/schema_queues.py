@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
 from agents.core.parking import park, parked_name
 from agents.registry.writer_schemas import WriterSchemas
 from agents.stores import PARKED_RECORDS
 from agents.tables import AUXILIARY, SCHEMA_QUEUE_PREFIX, schema_queue
-from delivery.decision import Context
-from schemas.auxiliary import ParkedRecord
 from schemas.avro_requests import Writer
 from schemas.errors import BadInput
-from streams.client.connection import KafkaRecord
+from schemas.parked_record import ParkedRecord
 from streams.partition import Partition
 from streams.table import END_OF_TIME, stamp_reached
 
@@ -44,24 +44,21 @@ class SchemaQueues:
     def writer(self, schema_id: int) -> Writer | None:
         return self._schemas.known.get(schema_id) if self._schemas else None
 
-    def writer_of_drained(self, record: ParkedRecord) -> Writer | None:
+    def writer_of_drained(self, schema_id: int) -> Writer | None:
         """A record that leaves its queue with no schema names an id that does not exist."""
-        return self.writer(record.schema_id or 0) or (_NO_SUCH_ID if self._schemas else None)
+        return self.writer(schema_id) or (_NO_SUCH_ID if self._schemas else None)
 
-    def park_unless_readable(
-        self, partition: Partition, record: KafkaRecord, schema_id: int, context: Context
-    ) -> bool:
-        """Whether it is parked."""
-        queues = self._queues_of(partition)
-        if schema_id not in queues and self._needs_no_fetch(schema_id):
-            return False
-        name = parked_name(record)
-        if not PARKED_RECORDS.has(partition, name):  # One that is read again keeps its place.
-            park(partition, record, context, schema_id)
-            uncommitted = queues.setdefault(schema_id, _SchemaQueue()).uncommitted
-            uncommitted[name] = None
-            partition.committed().add_done_callback(lambda _: uncommitted.pop(name, None))
-        return True
+    def must_wait(self, partition: Partition, schema_id: int) -> bool:
+        return schema_id in self._queues_of(partition) or not self._needs_no_fetch(schema_id)
+
+    def park(self, partition: Partition, record: ParkedRecord, schema_id: int) -> None:
+        name = parked_name(record.origin)
+        # One that is read from its topic again keeps its place.
+        if record.read_at or not PARKED_RECORDS.has(partition, name):
+            park(partition, replace(record, schema_id=schema_id))
+            queue = self._queues_of(partition).setdefault(schema_id, _SchemaQueue())
+            queue.uncommitted[name] = None
+            partition.committed().add_done_callback(lambda _: queue.uncommitted.pop(name, None))
 
     async def fetch_schemas(self, partitions: Collection[Partition]) -> None:
         wanted = {schema_id for partition in partitions for schema_id in self._queues_of(partition)}

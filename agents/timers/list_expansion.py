@@ -3,23 +3,28 @@
 import asyncio
 from collections.abc import Mapping
 
+import structlog
 from msgspec.structs import replace
 
 from agents.core.context import NewContext
-from agents.core.outputs import Outputs
+from agents.core.held import HeldUntilReload
 from agents.core.router import Router
 from agents.handlers.lists import chunk_name
 from agents.stores import LIST_CHUNKS, SEALED_LISTS
 from agents.tables import TO_EXPAND
-from delivery.lists import Expansion
+from delivery.lists import Expansion, can_be_expanded
+from delivery.policy import Policy
+from schemas.commands import AcceptRequest, Member, Reject
 from schemas.errors import BadInput, describe_bug
-from schemas.log import ListMemberRefused
 from schemas.vocabulary import Error
 from streams.back_pressure import BATCH_SIZE, BackPressure
-from streams.partition import CommitFuture, Partition, all_committed
+from streams.partition import Partition, all_committed
+from streams.positions import CommitFuture
 from streams.processor import Spawn
 
+log = structlog.get_logger()
 _LISTS_PER_TICK = 100
+_HELD = "the configuration no longer has its tenant, category, template or route"
 
 
 class ListExpansion:
@@ -33,18 +38,19 @@ class ListExpansion:
         self,
         partitions: Mapping[int, Partition],
         router: Router,
-        outputs: Outputs,
         back_pressure: BackPressure,
+        held: HeldUntilReload,
         new_context: NewContext,
         spawn: Spawn,
     ) -> None:
-        self._partitions, self._router, self._outputs = partitions, router, outputs
+        self._partitions, self._router, self._held = partitions, router, held
         self._back_pressure, self._new_context, self._spawn = back_pressure, new_context, spawn
         self._expanding: set[tuple[Partition, str]] = set()
 
     async def tick(self) -> None:
         for partition in self._partitions.values():
-            for name in SEALED_LISTS.take(partition, TO_EXPAND, _LISTS_PER_TICK):
+            sealed = SEALED_LISTS.take(partition, TO_EXPAND, _LISTS_PER_TICK)
+            for name in (*sealed, *self._held.release(partition)):
                 if (partition, name) not in self._expanding:
                     self._expanding.add((partition, name))
                     self._spawn(self._expand(partition, name))
@@ -57,23 +63,28 @@ class ListExpansion:
             finishing: asyncio.Task[None] | None = None  # The last chunk commits during the next.
             for index in range(sealed.next_chunk, seal.chunks):
                 chunk = chunk_name(seal.list_id, index)
-                routed, refused = await self._expand_chunk(partition, expansion, chunk)
+                policy = self._new_context().policy
+                expandable = can_be_expanded(seal, policy)
+                if expandable:
+                    routed = await self._expand_chunk(partition, expansion, chunk, policy)
                 if finishing:
                     await finishing
-                if not partition.ready:
+                if not expandable:
+                    log.warning("list.held", list_id=seal.list_id, cause=_HELD)
+                    self._held.hold(partition, name, seal.tenant, policy.version)
+                if not (expandable and partition.ready):
                     break
-                finishing = self._spawn(self._finish_chunk(partition, name, index, routed, refused))
+                finishing = self._spawn(self._finish_chunk(partition, name, index, routed))
             if finishing:
                 await finishing
         self._expanding.discard((partition, name))
 
     async def _expand_chunk(
-        self, partition: Partition, expansion: Expansion, name: str
-    ) -> tuple[set[CommitFuture], dict[int, Error]]:
-        """The futures of the members that it routed, and the errors of the rest, by line."""
+        self, partition: Partition, expansion: Expansion, name: str, policy: Policy
+    ) -> set[CommitFuture]:
         chunk = LIST_CHUNKS.get(partition, name)
         members = chunk.members if chunk else []
-        routed, refused = set(), {}
+        routed = set()
         for start in range(0, len(members), BATCH_SIZE):
             await asyncio.sleep(0)
             await self._back_pressure.wait()
@@ -81,34 +92,17 @@ class ListExpansion:
                 break
             context = self._new_context()
             for member in members[start : start + BATCH_SIZE]:
-                try:
-                    command = expansion.member(member, context.policy)
-                except BadInput as bad:
-                    refused[member.line] = Error(bad.code, bad.message)
-                except Exception as error:
-                    refused[member.line] = Error("internal_error", describe_bug(error))
-                else:
-                    routed.add(self._router.route(command, context))
-        return routed, refused
+                routed.add(self._router.route(_command(expansion, member, policy), context))
+        return routed
 
     async def _finish_chunk(
-        self,
-        partition: Partition,
-        name: str,
-        index: int,
-        routed: set[CommitFuture],
-        refused: dict[int, Error],
+        self, partition: Partition, name: str, index: int, routed: set[CommitFuture]
     ) -> None:
         committed = await all_committed(routed)
         sealed = SEALED_LISTS.get(partition, name) if committed and partition.ready else None
         if sealed is None or sealed.next_chunk != index:
             return
         seal, context = sealed.seal, self._new_context()
-        for line, error in refused.items():
-            event = ListMemberRefused(
-                tenant=seal.tenant, at=context.now, list_id=seal.list_id, line=line, error=error
-            )
-            self._outputs.log(partition, event)
         LIST_CHUNKS.delete(partition, chunk_name(seal.list_id, index))
         sealed = replace(sealed, next_chunk=index + 1)
         if sealed.next_chunk == seal.chunks:
@@ -117,3 +111,12 @@ class ListExpansion:
             until = context.now + max(retention.history, retention.idempotency)
             sealed = replace(sealed, until=until, seal=replace(seal, message={}))
         SEALED_LISTS.put(partition, name, sealed)
+
+
+def _command(expansion: Expansion, member: Member, policy: Policy) -> AcceptRequest | Reject:
+    try:
+        return expansion.member(member, policy)
+    except BadInput as bad:
+        return expansion.refusal(member, Error(bad.code, bad.message), policy)
+    except Exception as error:
+        return expansion.refusal(member, Error("internal_error", describe_bug(error)), policy)

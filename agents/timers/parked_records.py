@@ -6,8 +6,9 @@ from typing import Protocol
 
 from agents.core.parking import parked_name
 from agents.stores import PARKED_RECORDS
-from schemas.auxiliary import ParkedRecord
-from streams.partition import CommitFuture, Partition, all_committed
+from schemas.parked_record import ParkedRecord
+from streams.partition import Partition, all_committed
+from streams.positions import CommitFuture
 from streams.processor import Spawn
 
 _BATCH_SIZE = 500
@@ -47,7 +48,7 @@ class ParkedRecords:
                 if not partition.ready:
                     return
             for record in batch if partition.ready else ():
-                name = parked_name(record)
+                name = parked_name(record.origin)
                 if PARKED_RECORDS.get(partition, name) == record:  # Unless it was parked again.
                     PARKED_RECORDS.delete(partition, name)
 

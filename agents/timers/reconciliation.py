@@ -78,7 +78,7 @@ class Reconciliation:
         self, key: tuple[str, str], partition: Partition, state: Notification, call: Call
     ) -> None:
         try:
-            provider = self._setup.current.providers.get((state.tenant, call.provider))
+            provider = self._setup.current.provider(state.tenant, call.provider)
             receipt = await _look_up(provider, state, call) if provider else None
         finally:
             self._in_flight[key] -= 1

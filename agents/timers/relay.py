@@ -4,23 +4,32 @@ import asyncio
 from collections.abc import Mapping
 from functools import partial
 
+from agents.core.consent_view import ConsentView
 from agents.core.context import NewContext
 from agents.core.router import Router
 from agents.stores import PENDING_COMMANDS
 from agents.tables import TO_RELAY
 from streams.back_pressure import BATCH_SIZE
-from streams.partition import CommitFuture, Partition
+from streams.partition import Partition
+from streams.positions import CommitFuture
 
 
 class Relay:
     """The sending half of the transactional outbox in core/pending_commands.py."""
 
     def __init__(
-        self, partitions: Mapping[int, Partition], router: Router, new_context: NewContext
+        self,
+        partitions: Mapping[int, Partition],
+        router: Router,
+        consent: ConsentView,
+        new_context: NewContext,
     ) -> None:
+        self._consent = consent
         self._partitions, self._router, self._new_context = partitions, router, new_context
 
     async def tick(self) -> None:
+        if not self._consent.fresh:  # A digest's claim would only come back.
+            return
         for partition in list(self._partitions.values()):
             while partition.ready and (
                 names := PENDING_COMMANDS.take(partition, TO_RELAY, BATCH_SIZE)

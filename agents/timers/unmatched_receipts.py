@@ -60,15 +60,17 @@ class UnmatchedReceipts:
         return due
 
     async def _route_matches(self, partition: Partition, due: dict[str, ApplyReceipt]) -> None:
-        wanted = {
-            name: (command.tenant, command.provider, command.receipt.provider_message_id or "")
+        names_of = self._new_context().policy.renames.provider_names
+        wanted = [
+            (name, (command.tenant, provider, command.receipt.provider_message_id or ""))
             for name, command in due.items()
-        }
-        found = await self._match(list(wanted.values()))
+            for provider in names_of(command.tenant, command.provider)
+        ]
+        found = await self._match([each for _, each in wanted])
         context = self._new_context()
         routed = {
             name: self._router.route(replace(due[name], notification_id=found[each]), context)
-            for name, each in wanted.items()
+            for name, each in wanted
             if each in found
         }
         for name, committed in routed.items():

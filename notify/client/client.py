@@ -1,7 +1,6 @@
 """Writing to the service through Kafka, and reading the result from the log."""
 
 import asyncio
-import time
 import uuid
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
@@ -64,12 +63,16 @@ class Client:
         urgent = checked.request.priority is Priority.CRITICAL
         home = home_partition(key, self.setup.config.kafka.partitions)
         topic = topics.critical_requests if urgent else topics.requests
+        # The key tells a worker whose configuration is behind that ours accepts the request.
         return self.publisher.publish(topic, home, key, request)
 
     def submit_callback(self, record: bytes) -> asyncio.Future[bool]:
-        # Any partition will do. Staying with one for a moment makes larger batches.
-        partition = int(time.monotonic() * 20) % self.setup.config.kafka.partitions
-        return self.publisher.publish(self.setup.topics.webhooks, partition, None, record)
+        return self.publisher.publish(self.setup.topics.webhooks, 0, None, record)
+
+    def publish(self, command: Command) -> asyncio.Future[bool]:
+        home = home_of(command, self.setup.config.kafka.partitions)
+        topic = self.setup.topics.of_command(command)
+        return self.publisher.publish(topic, home, None, encode_command(command))
 
     def record(self, kind: type[AdminAction], actor: str, **details: Any) -> asyncio.Future[bool]:
         """Put an administrator's action in the log, and so in the audit table."""
@@ -95,18 +98,14 @@ class Client:
         return (await self.execute_all(command.command_id, [command], result))[0]
 
     async def execute_all(
-        self, command_id: str, commands: Iterable[Command], result: type[ResultT], topic: str = ""
+        self, command_id: str, commands: Iterable[Command], result: type[ResultT]
     ) -> list[ResultT]:
         """Commands that share an id. It returns once every one of them has committed."""
-        partitions, control = self.setup.config.kafka.partitions, topic or self.setup.topics.control
         self.require_kafka()
         results: list[ResultT] = []
         try:
             async with self.log.following(command_id) as events:
-                published = [
-                    self.publisher.publish(control, home_of(c, partitions), None, encode_command(c))
-                    for c in commands
-                ]
+                published = list(map(self.publish, commands))
                 for batch in set(published):
                     await self.confirm(batch)
                 while len(results) < len(published):

@@ -3,43 +3,35 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from pydantic import BaseModel
 
-from delivery.lists import DUPLICATE, MAX_MEMBERS, Expansion
-from delivery.partitioning import home_of
+from delivery.lists import DUPLICATE, MAX_MEMBER_BYTES, MAX_MEMBERS, check_message
 from delivery.policy import Policy
 from delivery.text import sms_segments
 from notify.client.client import Client, operator_fields
 from notify.client.spreadsheet import Row
-from schemas.commands import Member, SealList, StoreChunk, encode_command
-from schemas.decoding import check_request, check_value
+from schemas.commands import Member, SealList, StoreChunk
+from schemas.decoding import check_value
 from schemas.errors import BadInput
 from schemas.log import ListSealed
-from schemas.request import MAX_REQUEST_BYTES
-from schemas.vocabulary import Channel, Priority
+from schemas.vocabulary import Channel
 
 MEMBER_FIELDS = frozenset({"to", "data", "locale", "timezone"})
-MAX_MEMBER_BYTES = 64 * 1024
 _CHUNK_MEMBERS = 1000
 _CHUNK_BYTES = 400 * 1024
 _PROBLEMS_SHOWN = 100
 _REFUSALS = {
     "idempotency_conflict": "was already used for a list with other members or content",
     "incomplete": "some of the list was lost on its way; submit it again",
+    "not_configured": "the workers' configuration cannot send this list yet; submit it again "
+    "once they have the same as this one",
 }
-# Any address will do: the message is checked before its members are read.
-_PLACEHOLDER_ADDRESSES = {
-    Channel.EMAIL: "member@example.com",
-    Channel.SMS: "+12025550100",
-    Channel.WHATSAPP: "+12025550100",
-    Channel.WEBHOOK: "https://example.com/",
-}
-_PER_MEMBER_CODES = ("missing_variable", "render_failed", "no_route")
+_SEAL_TRIES = 6  # A second apart, since a worker takes about that long to load a changed file.
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -76,27 +68,6 @@ def _member(line: int, fields: dict[str, Any], problem: str | None) -> Member:
     return Member(line, {} if problem else fields, problem)
 
 
-def check_message(key: str, message: dict[str, Any], policy: Policy) -> Expansion:
-    """Refuse at once what would fail for every member."""
-    for name in message.keys() & {"to", "idempotency_key", "priority", "fallback", "digest"}:
-        raise BadInput("invalid_field", "cannot be given for a list", name)
-    for name, value in {**message, "idempotency_key": key}.items():
-        check_value([name, value], name, depth=1)
-    request = check_request(message | {"idempotency_key": key, "to": "-"}, len(_encode(message)))
-    if len(_encode(message)) > MAX_REQUEST_BYTES - MAX_MEMBER_BYTES:
-        raise BadInput("too_large", "the message leaves no room for its members' data")
-    expansion = Expansion("check", key, message, datetime.now(UTC))
-    try:
-        expansion.member(
-            Member(0, {"to": _PLACEHOLDER_ADDRESSES.get(request.channel, "token")}), policy
-        )
-    except BadInput as bad:
-        routed = (request.tenant, request.channel) in policy.routes
-        if bad.code not in _PER_MEMBER_CODES or not routed:
-            raise
-    return expansion
-
-
 def dry_run(key: str, message: dict[str, Any], members: Iterable[Member], policy: Policy) -> DryRun:
     """Check and render every member, and send nothing."""
     expansion, report = check_message(key, message, policy), DryRun()
@@ -126,17 +97,11 @@ async def submit_list(
     """If this fails or is cut short, nothing is sent. Submitting the same list again is safe."""
     setup, envelope = client.setup, operator_fields(actor)
     check_message(key, message, setup.policy)
-    tenant, list_id, topic = (
-        message["tenant"],
-        envelope["command_id"],
-        setup.topics.lanes[Priority.BULK],
-    )
+    tenant, list_id = message["tenant"], envelope["command_id"]
     content, chunks, count = sha256(_encode(message)), 0, 0
     client.require_kafka()
     for chunk in _chunks(_at_most(members), content):
-        store = StoreChunk(tenant, key, list_id, chunks, chunk)
-        home = home_of(store, setup.config.kafka.partitions)
-        published = client.publisher.publish(topic, home, None, encode_command(store))
+        published = client.publish(StoreChunk(tenant, key, list_id, chunks, chunk))
         await (client.confirm(published) if client.publisher.full else asyncio.sleep(0))
         chunks, count = chunks + 1, count + len(chunk)
     if not count:
@@ -151,9 +116,15 @@ async def submit_list(
         content_hash=setup.policy.hasher.digest(content.digest()),
         message=message,
     )
-    [sealed] = await client.execute_all(list_id, [seal], ListSealed, topic=topic)
+    sealed = await client.execute(seal, ListSealed)
+    for _ in range(_SEAL_TRIES - 1):
+        if sealed.refusal != "not_configured":
+            break
+        await asyncio.sleep(1)
+        sealed = await client.execute(replace(seal, **operator_fields(actor)), ListSealed)
     if sealed.refusal:
-        raise BadInput(sealed.refusal, _REFUSALS[sealed.refusal], "key")
+        field = None if sealed.refusal == "not_configured" else "key"
+        raise BadInput(sealed.refusal, _REFUSALS[sealed.refusal], field)
     return sealed
 
 

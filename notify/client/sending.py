@@ -9,7 +9,7 @@ from notify.client.client import Client
 from schemas import events
 from schemas.errors import BadInput
 from schemas.log import LogEvent
-from schemas.vocabulary import Error, Status
+from schemas.vocabulary import Error, Status, Wait
 
 
 class Problem(BaseModel):
@@ -60,6 +60,8 @@ def _note_outcome(result: SendResult, event: LogEvent) -> bool:
             result.error = Problem(code=error.code, message=error.message) if error else None
         case events.DuplicateIgnored():
             result.outcome = "duplicate"
+        case events.Deferred(reason=Wait.CONSENT_CHANGING):
+            return False
         case events.Deferred(reason=reason, until=until, retry_after=retry_after):
             result.outcome = reason
             result.retry_after = (until - event.at).total_seconds() if until else retry_after

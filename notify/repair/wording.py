@@ -22,6 +22,7 @@ WAITS = {
     Wait.NOT_CONFIGURED: "the configuration has no provider for it any more",
     Wait.DIGEST: "its digest was still collecting messages",
     Wait.REDRIVE_PACE: "the redrive is paced",
+    Wait.CONSENT_CHANGING: "a change of the recipient's consent was still being applied",
 }
 FAULTS = {
     Fault.PROVIDER: "The fault is with the provider or our account there.",
@@ -45,6 +46,13 @@ _EVIDENCE = {
     Evidence.RECEIPT: "a receipt said so",
     Evidence.POLL: "it said so when we asked",
     Evidence.ACCEPTED: "it accepted the message, and sends no receipts",
+}
+_NOT_SENT = {
+    "commit_failed": "Kafka did not confirm the intent",
+    "consent_not_fresh": "the worker's copy of consent was out of date",
+    "gate_closed": "a gate closed at the last moment",
+    "no_token": "a rate limit was reached",
+    "too_late_to_start": "too long had passed since the intent",
 }
 _DELETIONS = {
     "erased": "an operator erased them",
@@ -132,7 +140,7 @@ def _receipt(entry: Entry) -> str:
     how = "when asked" if entry["evidence"] == Evidence.POLL else "in a receipt"
     own = entry["provider_status"]
     word = "" if own == entry["receipt"] else f' ("{own}")'
-    opted_out = " The recipient has opted out." if entry.get("opted_out") else ""
+    opted_out = " The recipient has opted out, or may have." if entry.get("opted_out") else ""
     return f"{entry['provider']} reported {entry['receipt']}{word} {how}{_error(entry)}.{opted_out}"
 
 
@@ -153,13 +161,16 @@ WORDING: dict[str, Callable[[Entry], str]] = {
     "conflict_rejected": lambda e: "A request with this key and other content was rejected.",
     "deferred": _deferred,
     "wait_ended": lambda e: "The wait ended.",
+    "rerouted": lambda e: "The routes had changed, so it moved to another send queue.",
     "attempt_started": _started,
     "attempt_succeeded": _succeeded,
     "attempt_failed": lambda e: f"The attempt failed{_error(e)}. {FAULTS[e['fault']]}{_said(e)}",
     "attempt_throttled": lambda e: (
         f"The provider asked us to wait {e['retry_after']:g} s. No attempt was spent.{_said(e)}"
     ),
-    "attempt_not_sent": lambda e: f"The call was not made ({e['reason']}). No attempt was spent.",
+    "attempt_not_sent": lambda e: (
+        f"The call was not made: {_NOT_SENT.get(e['reason'], e['reason'])}. No attempt was spent."
+    ),
     "attempt_unanswered": lambda e: f"No answer came{_error(e)}.",
     "retry_scheduled": _retry,
     "retry_due": lambda e: "The retry came due.",
@@ -175,7 +186,7 @@ WORDING: dict[str, Callable[[Entry], str]] = {
     "digest_awaited": lambda e: "Waiting for its digest to close.",
     "digest_joined": lambda e: f"Joined digest {e['digest_id']}, whose outcome it shares.",
     "digest_left": lambda e: (
-        f"Left digest {e['digest_id']}, which was not sent because an item expired or was erased."
+        f"Left digest {e['digest_id']}, which could not hold it, or lost another item."
     ),
     "redriven": lambda e: (
         f"Redriven by {e['actor']}: run {e['run']} began (command {e['command_id']})."
@@ -186,6 +197,9 @@ WORDING: dict[str, Callable[[Entry], str]] = {
     "corrected": _corrected,
     "content_deleted": lambda e: (
         f"Its address and content were deleted: {_DELETIONS.get(e['reason'], e['reason'])}."
+    ),
+    "words_deleted": lambda e: (
+        "Its words were deleted: it is sensitive, and will not be sent again."
     ),
     "forgotten": lambda e: "Its idempotency key was forgotten.",
 }

@@ -65,7 +65,7 @@ async def _run_worker(
         databases = Databases(reloader.setup.config, pooled=True)
         stack.push_async_callback(databases.close)
         worker = await stack.enter_async_context(
-            open_worker(reloader.setup, deployment, directory, limiter, databases, encode)
+            open_worker(reloader.setup, directory, limiter, databases, encode, reloader.behind)
         )
 
         def checks() -> dict[str, Check]:

@@ -19,6 +19,8 @@ from mode import Service
 
 from schemas.config import Kafka
 from streams.client.connection import client_options, dismiss
+from streams.client.topic_ids import identify_topics
+from streams.faust_hooks.assignor import InputAssignor
 
 log = structlog.get_logger()
 # A partition is fetched while its agent holds fewer than this many of its batches. One slow agent
@@ -26,6 +28,7 @@ log = structlog.get_logger()
 _BATCHES_IN_HAND = 2
 _MAX_CHANGELOG_BATCHES = 16
 _MAX_ERRORS_IN_A_ROW = 300
+_METADATA_TIMEOUT = 5
 _FaustConsumer: Any = base.Consumer
 _FaustTransport: Any = base.Transport
 
@@ -51,7 +54,8 @@ class BatchConsumer(_FaustConsumer):  # type: ignore[misc]
     recovery_targets: dict[TP, int]
     # Input partitions that have been placed at their stored position.
     placed: set[TP]
-    on_input_lost: Callable[[TP, int, int], None]
+    on_out_of_range: Callable[[TP, int, int], None]  # With the position, and the first offset.
+    assignor: InputAssignor
 
     def __post_init__(self) -> None:
         self._client: Any = None
@@ -64,7 +68,7 @@ class BatchConsumer(_FaustConsumer):  # type: ignore[misc]
         self._client = AIOKafkaConsumer(
             **client_options(self.kafka),
             group_id=self.app.conf.id,
-            partition_assignment_strategy=[self.app.assignor],
+            partition_assignment_strategy=[self.assignor],
             isolation_level="read_committed",
             enable_auto_commit=False,
             auto_offset_reset="none",
@@ -89,6 +93,14 @@ class BatchConsumer(_FaustConsumer):  # type: ignore[misc]
     def rejoin(self) -> None:
         """Go through a rebalance, which fences and recovers every partition afresh."""
         self._client._coordinator.request_rejoin()
+
+    async def topic_ids(self, topics: Iterable[str]) -> dict[str, str]:
+        """Also renews the metadata, from which the group's leader learns of new partitions."""
+        client = self._client._client
+        client.force_metadata_update()
+        async with asyncio.timeout(_METADATA_TIMEOUT):
+            found = await identify_topics(client, topics)
+        return {topic: identity.id for topic, identity in found.items()}
 
     async def revoked(self, partitions: set[TP]) -> None:
         # Our own count, as the group's does not change when one member rejoins alone. Batches
@@ -171,7 +183,7 @@ class BatchConsumer(_FaustConsumer):  # type: ignore[misc]
             for place, offset in missing.items():
                 self._client.seek(place, beginnings[place])
                 if TP(*place) in self.placed:
-                    self.on_input_lost(TP(*place), offset, beginnings[place])
+                    self.on_out_of_range(TP(*place), offset, beginnings[place])
 
     def _wanted(self, tp: TP) -> bool:
         return (

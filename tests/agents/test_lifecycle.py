@@ -52,6 +52,8 @@ SUBJECT = "Your code is 123456"
 
 
 class Rows(dict):
+    has = dict.__contains__
+
     def put(self, key, row):
         if row is None:
             self.pop(key, None)
@@ -76,7 +78,8 @@ class Home:
         self.lifecycle = Lifecycle(outputs, SimpleNamespace(enqueue=lambda *arguments: None))
         self.clock = Clock(*[lambda: self.now.timestamp()] * 2)
         silence = ReceiptSilence(self.clock)
-        self.commands = CommandHandlers(self.lifecycle, outputs, None, silence, None, None)
+        consent = SimpleNamespace(fresh=True)
+        self.commands = CommandHandlers(self.lifecycle, outputs, consent, silence, None, None)
         self.opened_at = self.clock.monotonic()
 
     def __getitem__(self, table):

@@ -2,13 +2,14 @@ from datetime import UTC, datetime
 from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 
 from delivery import consent, decide
 from delivery.local_time import next_midnight
 from schemas.commands import Suppress, Unsuppress
 from schemas.consent import CancelRule, RecipientRow, SuppressionEntry, Switch
 from schemas.outcomes import Failed, Fault, Sent
-from schemas.vocabulary import Channel, SuppressionReason
+from schemas.vocabulary import Channel, Dated, SuppressionReason
 from tests.delivery.story import DAY, HOUR, MINUTE, NOON, SECOND, Story, policy_with
 
 OUTAGE = Failed(Fault.PROVIDER, "http_503", "unavailable")
@@ -152,6 +153,7 @@ def reasons_after(*signals):
         command = kind(
             "id", "test", NOON + minute * MINUTE, "acme", "hash", "+1", reason, Channel.SMS
         )
+        command = replace(command, dated=Dated.BY_PROVIDER)
         row, _ = consent.change(row, command, NOON + HOUR)
     return {entry.reason for entry in row.suppressions if consent.in_force(entry, NOON + HOUR)}
 

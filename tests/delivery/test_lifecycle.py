@@ -223,7 +223,7 @@ def test_a_recipient_over_its_rate_gets_a_queue_of_its_own():
 
     own = send_queue_of(story.state)
     assert (own.group, own.target) == (shared, story.state.request.recipient)
-    assert own.name == f"line/acme/normal/{own.channel}/0///{own.target}"
+    assert own.name == f"line/acme/normal/{own.channel}/0////{own.target}"
     assert SendQueueId.named(own.name) == own
 
 

@@ -16,6 +16,7 @@ from mode.utils.queues import FlowControlEvent, FlowControlQueue
 
 from schemas.config import Kafka
 from streams.faust_hooks.app import App, BatchSchema, ShardStore, _Flow
+from streams.faust_hooks.assignor import InputAssignor
 from streams.faust_hooks.consumer import BatchTransport
 from streams.store.local_state import LocalState
 from streams.table import Table
@@ -43,6 +44,7 @@ class Worker:
         app.finalize()
         app.transport = BatchTransport(app.conf.broker, app, loop=app.loop)
         app.consumer.kafka = Kafka()
+        app.consumer.assignor = InputAssignor(app.assignor, [CHANGELOG.topic], 1)
         app.tables.fence = self.fence
         app.on_partitions_revoked.connect(self.on_revoked)
         app.on_rebalance_complete.connect(self.on_recovered)
@@ -203,13 +205,18 @@ async def test_a_revocation_pauses_every_partition_and_is_signalled(worker):
 
 
 async def test_the_assignor_keeps_a_partitions_input_and_changelog_together(worker):
-    assignor, topics = worker.app.assignor, sorted(worker.topics)
-    cluster = SimpleNamespace(partitions_for_topic=lambda topic: {0})
+    assignor = InputAssignor(worker.app.assignor, [CHANGELOG.topic], 2)
+    counts = {CHANGELOG.topic: 2, INPUT.topic: 5, "new": 1}
+    cluster = SimpleNamespace(partitions_for_topic=lambda topic: set(range(counts[topic])))
+    members = {"one": assignor.metadata(counts), "other": assignor.metadata(worker.topics)}
 
-    assigned = assignor.assign(cluster, {"member": assignor.metadata(topics)})
-    assignor.on_assignment(assigned["member"])
+    for name, assigned in assignor.assign(cluster, members).items():
+        assignor.on_assignment(assigned)
 
-    assert assignor.assigned_actives() == {INPUT, CHANGELOG}
+        [owned] = worker.app.assignor.assigned_actives()
+        inputs = {tp for tp in assigned.partitions() if tp.topic != CHANGELOG.topic}
+        new = {("new", 0)} if (name, owned.partition) == ("one", 0) else set()
+        assert inputs == {(INPUT.topic, n) for n in range(owned.partition, 5, 2)} | new
 
 
 def test_the_consumer_methods_that_we_leave_abstract_are_the_known_ones():

@@ -163,12 +163,14 @@ async def test_a_late_bounce_corrects_and_suppresses_even_without_our_reference(
     await deployment.produce(request("first", "noor@example.com", subject="Hi"))
     [mail] = await sendgrid.wait_for(1)
     events = [sendgrid.event(mail, kind) for kind in ("delivered", "open", "click", "open")]
-    proxied, topic = sendgrid.callback(inbox, *events), deployment.topic("notify.webhooks")
+    proxied = sendgrid.callback(inbox, *events)
+    topic = deployment.topic("notify.commands.receipts")
     proxied.headers["cookie"] = "session=of-a-proxy"
     async with Watcher(deployment.endpoints.kafka, [topic], deployment.partitions) as stored:
         await proxied.post(deployment.http)
-        [record] = await eventually(lambda: stored.values[topic])
-    assert "of-a-proxy" not in str(record)
+        await eventually(lambda: len(stored.values[topic]) == len(events))
+    assert "of-a-proxy" not in str(stored.values[topic])
+    assert "noor@" not in str(stored.values[topic])
     await deployment.answers(1)
     bounce = {k: v for k, v in sendgrid.event(mail, "bounce").items() if v != mail.reference}
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from random import Random
 
-from agents.tables import CONSENT, POSITIONS_TABLE, by_changelog
+from agents.tables import by_changelog, position_tables
 from agents.worker import Worker
 from rate_limits.limiter import STORE_BACKOFF, Limiter
 from rate_limits.token_store import MemoryStore, StoreError
@@ -102,6 +102,7 @@ class Host:
 
     def reload(self):
         self.process.call_later(0, lambda: self.alive and self.worker.reload(self._setup()))
+        self.wake_after(0.1)
 
     def kill(self):
         if self.alive:
@@ -134,9 +135,9 @@ class Host:
 
     async def _run(self):
         cluster, clock, topics = self._cluster, self._clock, self._cluster.setup.topics
-        positions, consent = (topics.changelog(t.name) for t in (POSITIONS_TABLE, CONSENT))
+        positions = position_tables(topics)
         self._processor = SimulatedProcessor(clock, cluster.broker, cluster.group, self, positions)
-        self.replica = ConsentReplica(clock, cluster.broker, consent, self)
+        self.replica = ConsentReplica(clock, cluster.broker, positions, self)
         self.worker = Worker(
             self._setup(),
             processor=self._processor,
@@ -146,6 +147,7 @@ class Host:
             match_provider_ids=cluster.match_provider_ids,
             writer_schemas=None,
             encode_public=encode_json,
+            behind=lambda: self.setup is not cluster.setup,
             directory=self._disk.directory,
             clock=clock.for_workers,
             random=Random(clock.random.getrandbits(64)),
@@ -169,8 +171,8 @@ class Host:
         return replace(setup, policy=replace(setup.policy, site=self.name), providers=providers)
 
     def _wake(self):
-        self._processor.tick()
         self.replica.on_complete()
+        self._processor.tick()
 
     def _thaw(self, evicted):
         if self.alive:

@@ -49,6 +49,7 @@ PEOPLE = [
     *(f"{name}@example.com" for name in ("ada", "bob", "cy")),
     *(f"+1415555012{n}" for n in range(4)),
 ]
+UNROUTED = "offers"
 WORDINGS = ("old", "new")
 
 
@@ -58,18 +59,20 @@ class Edition(NamedTuple):
     wording: str = "old"
     concurrency: int = 2
     routes_reversed: bool = False
+    routes_by_category: bool = False
+    unrouted: str | None = None  # A category that no route takes.
 
 
 def setup_of(tenants, edition):
     """Its providers are placeholders: each worker is given adapters to the simulated ones."""
-    setup = _setup(edition.concurrency, edition.routes_reversed)
+    setup = _setup(edition._replace(wording="old"))
     config = setup.config.model_copy(
         update={"tenants": {t: setup.config.tenants[t] for t in tenants}}
     )
     policy = replace(
         setup.policy,
         config=config,
-        version=edition.wording,
+        version="/".join(map(str, edition)),
         capabilities={(name, kind): KINDS[kind] for name in tenants for kind in ROUTES[name]},
         templates=dict.fromkeys(tenants, _templates(edition.wording)),
     )
@@ -77,7 +80,7 @@ def setup_of(tenants, edition):
 
 
 def hash_of(tenant, address):
-    return _setup(2, False).policy.hasher.of(tenant, address)
+    return _setup(Edition()).policy.hasher.of(tenant, address)
 
 
 def words_of(fields, wording):
@@ -87,15 +90,21 @@ def words_of(fields, wording):
     return fields.get("body") or f"Secret {wording} {fields['channel']} {language} {name}"
 
 
+def _rules(route, edition):
+    use = route[:: -1 if edition.routes_reversed else 1]
+    if edition.routes_by_category:
+        return [{"when": {"category": c}, "use": use} for c in CATEGORIES if c != edition.unrouted]
+    routed = {"category": [name for name in CATEGORIES if name != edition.unrouted]}
+    return [{"when": routed if edition.unrouted else {}, "use": use}]
+
+
 @cache
-def _setup(concurrency, routes_reversed):
-    provider = {"type": "sandbox", "concurrency": concurrency, "timeout": "10s"}
+def _setup(edition):
+    provider = {"type": "sandbox", "concurrency": edition.concurrency, "timeout": "10s"}
     tenants = {
         name: {
             "providers": dict.fromkeys(route, provider),
-            "routes": dict.fromkeys(
-                ("email", "sms", "webhook", "push"), route[:: -1 if routes_reversed else 1]
-            ),
+            "routes": dict.fromkeys(("email", "sms", "webhook", "push"), _rules(route, edition)),
             "categories": CATEGORIES,
             "on_doubt": "resend" if name == "resender" else "report",
             **LIMITS.get(name, {}),

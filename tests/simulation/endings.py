@@ -38,9 +38,7 @@ def _as_item(item, runs):
     digest = [run for run in runs if run.state.id == item.digest]
     said = [status for status, _ in item.verdicts]
     if not digest:
-        unwritable = said == [Status.DEAD] and item.state.error.code == "missing_variable"
-        if not unwritable:
-            yield LOST, "the digest that it joined was never written"
+        yield LOST, "the digest that it joined was never written"
         return
     if item.state.id not in digest[0].state.items:
         yield LOST, "the digest that it joined leaves it out"

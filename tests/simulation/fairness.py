@@ -6,7 +6,14 @@ from datetime import timedelta
 from delivery.schedule import send_queue_of
 from schemas.outcomes import Failed, Fault, Throttled, Unknown
 from tests.delivery.story import NOON, SECOND
-from tests.simulation.company import DAILY_CAP, LIMITS, LONGEST_COOLDOWN, ROUTES, SECONDS_PER_SEND
+from tests.simulation.company import (
+    DAILY_CAP,
+    LIMITS,
+    LONGEST_COOLDOWN,
+    ROUTES,
+    SECONDS_PER_SEND,
+    UNROUTED,
+)
 from tests.simulation.observations import FAIR, LIMITED
 
 # With workers and its own providers well, nothing unpaused waits for this long.
@@ -22,6 +29,7 @@ class Fairness:
         self._refusals, self._latest_state = refusals, latest_state
         self._excused_until = defaultdict(lambda: NOON)  # By tenant, or None for all.
         self._queue_owners = {}
+        self.unrouted_until = NOON
 
     def excuse(self, tenant, duration):
         until = self._clock.now + duration
@@ -46,6 +54,9 @@ class Fairness:
         state, since = self._latest_state(ready.id), self._clock.now - _LONGEST_WAIT
         if state.ready_at == ready.ready_at:
             excused = max(self._excused_until[None], self._excused_until[state.tenant]) > since
+            excused = excused or (
+                state.request.category == UNROUTED and self.unrouted_until > since
+            )
             excused = excused or self._was_paused(state, since - 2 * SECOND)
             self._require(excused, FAIR, "it could go, and has been left waiting", state)
             self._clock.after(_LONGEST_WAIT, self._audit, state)

@@ -11,11 +11,12 @@ from datetime import timedelta
 from agents.tables import AUXILIARY, NOTIFICATIONS, OUTBOX
 from delivery.evolve import evolve
 from schemas import events, log
+from schemas.commands import Cancel
 from schemas.outcomes import Fault, ReceiptStatus
 from schemas.vocabulary import Origin, Status
 from streams.table import is_row
 from tests.delivery.story import NOON, SECOND
-from tests.simulation.company import KEY_WINDOW, MAX_ATTEMPTS, PEOPLE, words_of
+from tests.simulation.company import KEY_WINDOW, MAX_ATTEMPTS, PEOPLE, UNROUTED, words_of
 from tests.simulation.endings import broken_endings
 from tests.simulation.fairness import Fairness, Limits
 from tests.simulation.observations import (
@@ -32,11 +33,12 @@ from tests.simulation.observations import (
     Run,
     name_of,
 )
-from tests.simulation.refusals import CHANGES, RefusalHistory
+from tests.simulation.refusals import CHANGES, RefusalHistory, as_event
 
 _PERSONAL = [word.encode() for word in (*PEOPLE, "Secret")]
 _EXPECTED_ERRORS = {"limiter.store_failed", "worker.outcomes_unreported"}
 _UNSENT = (Status.PENDING, Status.FAILED)
+_LONGEST_UNROUTED = 930 * SECOND
 _BINDS_WITHIN = 2 * SECOND
 _LAST_CHECK = timedelta(milliseconds=1)  # Before a call, unless its worker freezes in between.
 
@@ -58,11 +60,13 @@ class Judge:
         )  # By notification: its events, and their fold.
         self.readers = []  # Each is given every event of the log.
         self._refusals, self._erased = RefusalHistory(NOON), set()
+        self._acknowledged, self._cancels = RefusalHistory(NOON), {}
         self._fairness = Fairness(clock, self.require, self._refusals, self.states.get)
         self.limits = Limits(clock, self.require)
         self._requests, self._accounts, self._runs, self._published = {}, Counter(), {}, Counter()
         self._intents, self._called, self._members, self._redrives = {}, set(), set(), {}
         self._wordings = {}  # By worker.
+        self._contents = {}
 
     def require(self, holds, promise, detail, state=None):
         if not holds:
@@ -75,6 +79,13 @@ class Judge:
         self._requests[origin] = asked
         asked.wordings = set(self._wordings.values())
 
+    def acknowledged(self, command):
+        """Kafka has it. It must bind later sends, whether or not a worker has applied it."""
+        if event := as_event(command):
+            self._acknowledged.change(event, self._clock.now)
+        elif isinstance(command, Cancel) and (state := self.states.get(command.notification_id)):
+            self._cancels.setdefault(name_of(state), self._clock.now)
+
     def redrive_asked(self, command):
         self._redrives[command.command_id] = command
 
@@ -86,10 +97,12 @@ class Judge:
         if setup is None:
             del self._wordings[worker]
             return
-        self._wordings[worker] = setup.policy.version
+        wording = self._wordings[worker] = setup.policy.version.partition("/")[0]
+        if UNROUTED in setup.policy.version:
+            self._fairness.unrouted_until = self._clock.now + _LONGEST_UNROUTED
         for origin, asked in self._requests.items():
             if not self._accounts[origin]:
-                asked.wordings.add(setup.policy.version)
+                asked.wordings.add(wording)
 
     def written(self, partition, by_topic):
         topics, changed = self._topics, {}
@@ -113,6 +126,12 @@ class Judge:
         for key in changed | rows:
             same = changed.get(key, "no event") == rows.get(key, "no row")
             self.require(same, LOG, "the fold is not the row", self.states.get(key))
+        for record in by_topic.get(topics.changelog(OUTBOX.name), ()):
+            self._contents[record.key.decode().partition("-")[2]] = record.value or b""
+        for state in filter(None, changed.values()):
+            spent = state.request.category == "code" and state.status is Status.SENT
+            kept = spent and not state.next_step and b"Secret" in self._contents[state.id]
+            self.require(not kept, PRIVATE, "a code is kept after it was sent", state)
         for record in (*by_topic.get(topics.delivered, ()), *by_topic.get(topics.failed, ())):
             answer = json.loads(record.value)
             self._published[answer["notification_id"], answer["generation"], answer["run"]] += 1
@@ -128,6 +147,9 @@ class Judge:
         run, seen, now = self._runs[name_of(state)], self._clock.seen, self._clock.now - _LAST_CHECK
         refusals = self._refusals.at(max(self._known_until(host.name, now), now - _BINDS_WITHIN))
         self._require_open(refusals.gates(run, state, state.calls[-1].provider, now), state)
+        lately = self._acknowledged.since(now - _BINDS_WITHIN)
+        gates = [each.gates(run, state, state.calls[-1].provider, now) for each in lately]
+        self._require_open({gate: all(g[gate] for g in gates) for gate in gates[0]}, state)
         for item in state.items if state.run == 1 else ():
             expires_at = self.states[item].request.expires_at
             self._require_open({"an item had expired": expires_at and expires_at <= now}, state)
@@ -249,8 +271,9 @@ class Judge:
                 self._require_wanted(run, state)
                 run.digest = event.digest_id
             case events.DigestLeft():
-                digest = self.states[event.digest_id]
-                self.require(not digest.has_content, TWICE, "it left a digest that can go", state)
+                digest = self.states.get(event.digest_id)
+                can_go = digest and digest.has_content and state.id in digest.items
+                self.require(not can_go, TWICE, "it left a digest that can go", state)
                 run.digest = None
             case events.Verdict():
                 self._verdict(event, run, state)
@@ -290,6 +313,9 @@ class Judge:
 
     def _attempt(self, event, run, state):
         self._intents[event.reference] = state
+        cancelled = self._cancels.get(name_of(state), event.at) < event.at - _BINDS_WITHIN
+        first = state.calls_started == 1
+        self._require_open({"a cancel was waiting": cancelled and first}, state)
         self.require(not run.answers, ONE_ANSWER, "an attempt after the answer", state)
         self.require(len(state.step_calls) <= MAX_ATTEMPTS, TWICE, "too many attempts", state)
         alone = "digest" in run.asked.fields and state.run == 1

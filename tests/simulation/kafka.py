@@ -7,7 +7,8 @@ from typing import NamedTuple
 from aiokafka.errors import KafkaConnectionError, ProducerFenced
 
 from agents.tables import CONSENT
-from streams.table import is_row
+from streams.positions import decode_shared
+from streams.table import POSITIONS_KEY, is_row
 from tests.delivery.story import NOON
 
 
@@ -125,9 +126,10 @@ class Publisher:
 class ConsentReplica:
     """As `streams.replica.Replica`. It notes how far it had got at each moment, for the judge."""
 
-    def __init__(self, clock, broker, topic, host):
-        self._clock, self._broker, self._topic, self._host = clock, broker, topic, host
-        self._rows, self._read_to = {}, defaultdict(int)
+    def __init__(self, clock, broker, tables, host):
+        self._clock, self._broker, self._host = clock, broker, host
+        self._topic, self._inputs = tables.shared_changelog, tables.shared_topics
+        self._rows, self._shared, self._read_to = {}, {}, defaultdict(int)
         self._behind_since, self._changed = float("-inf"), asyncio.Event()
         self._changed.set()
         self.caught_up_at = [NOON]
@@ -144,33 +146,44 @@ class ConsentReplica:
     def rows(self, prefix):
         return (row for key, row in self._rows.items() if key.startswith(prefix))
 
-    async def follow(self, on_records, on_complete):
-        clock, self.on_complete = self._clock, on_complete
+    def applied(self, topic, partition):
+        return self._shared[partition][topic].position if partition in self._shared else 0
+
+    async def follow(self, listener):
+        clock, self.on_complete = self._clock, listener.completed
         while await self._changed.wait():
-            if clock.fault("replica_stalls", 0.1):
+            if stalled := clock.fault("replica_stalls", 0.03):
                 self._host.disturb(60)
                 await clock.sleep(3, 60)
             await clock.sleep(0.002, 0.4)
             self._changed.clear()
-            self._behind_since = None
             self.caught_up_at.append(clock.now)
-            on_records(self._apply_new_records())
-            on_complete()
+            for records in self._unread([self._topic]):
+                self._apply(records)
+                listener.rows_changed(records)
+            for records in self._unread(self._inputs):
+                listener.inputs_arrived(records)
+            self._behind_since = None
+            listener.completed()
+            if stalled:
+                self._host.wake_after(0.1)
 
     def _written(self, partition, written):
-        if not written or any(is_row(record.key) for record in written.get(self._topic, ())):
+        if not written or written.keys() & {self._topic, *self._inputs}:
             self._behind_since = self._behind_since or self._clock.seconds()
             self._changed.set()
 
-    def _apply_new_records(self):
-        records = []
-        for (topic, partition), log in self._broker.records.items():
-            if topic == self._topic:
-                records += [r for r in log[self._read_to[partition] :] if is_row(r.key)]
-                self._read_to[partition] = len(log)
+    def _unread(self, topics):
+        for place, log in list(self._broker.records.items()):
+            if place[0] in topics and (records := log[self._read_to[place] :]):
+                self._read_to[place] = len(log)
+                yield records
+
+    def _apply(self, records):
         for record in records:
-            if record.value:
+            if record.key == POSITIONS_KEY:
+                self._shared[record.partition] = decode_shared(record.value)
+            elif is_row(record.key) and record.value:
                 self._rows[record.key.decode()] = CONSENT.decode(record.value)
             else:
                 self._rows.pop(record.key.decode(), None)
-        return records

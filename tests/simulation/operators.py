@@ -26,8 +26,8 @@ _MOST_RUNS = 3
 class Operators:
     """They write to the control topic and watch the log, as the CLI does."""
 
-    def __init__(self, clock, judge, send):
-        self._clock, self._judge, self._send = clock, judge, send
+    def __init__(self, clock, judge, send, reply_stop):
+        self._clock, self._judge, self._send, self._reply_stop = clock, judge, send, reply_stop
         self._numbers = itertools.count()
         self._rules, self._swept = {}, Counter()
 
@@ -42,6 +42,8 @@ class Operators:
             clock.within(0.001, 300, self._erase_person, tenant, to)
         if clock.fault("suppression", 0.1):
             clock.within(0.001, 120, self._suppress, Suppress, tenant, to, None)
+        if clock.fault("stop_reply", 0.03):
+            clock.within(0.001, 120, self._reply_stop, tenant, to)
         if clock.fault("preference", 0.15):
             category = clock.random.choice([fields["category"], *CATEGORIES])
             clock.within(0.001, 120, self._suppress, Suppress, tenant, to, category)
@@ -94,8 +96,11 @@ class Operators:
         self._send(kind(**self.fields(), notification_id=target))
 
     def _suppress(self, kind, tenant, address, category):
+        fields = self.fields()
+        if self._clock.fault("clock_is_wrong", 0.2):
+            fields["at"] += self._clock.random.choice([-1, 1]) * self._clock.span(1, 600)
         command = kind(
-            **self.fields(),
+            **fields,
             tenant=tenant,
             address=address,
             recipient=hash_of(tenant, address),

@@ -45,8 +45,8 @@ class Group:
 class SimulatedProcessor(Processor):
     """Its timers tick only when a table has something due, so that days pass in a moment."""
 
-    def __init__(self, clock, broker, group, host, positions_changelog):
-        super().__init__(clock.for_workers, positions_changelog)
+    def __init__(self, clock, broker, group, host, position_tables):
+        super().__init__(clock.for_workers, position_tables)
         self._chance, self._broker, self._group, self._host = clock, broker, group, host
         self._agents, self._ticks, self._read_to, self._fetching = {}, [], {}, set()
         self._numbers, self._reassigned = [], asyncio.Event()
@@ -98,8 +98,8 @@ class SimulatedProcessor(Processor):
             if fenced is not None and not self._reassigned.is_set():
                 self._recover(shards)
                 assert all(partition.recovered for partition in fenced)
-                self._open_partitions()
-                self._read_to = {partition: dict(partition.positions) for partition in fenced}
+                self._open_partitions({})
+                self._read_to = {each: dict(each.positions.committed) for each in fenced}
                 for number in shards:
                     self._written(number, self._agents)
                 self._host.opened()

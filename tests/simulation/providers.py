@@ -11,6 +11,7 @@ from delivery.identity import notification_of
 from providers.base import LookUpFailed, NotYet, Provider
 from schemas.outcomes import (
     Callback,
+    ConsentSignal,
     Failed,
     Fault,
     Receipt,
@@ -130,6 +131,10 @@ class Adapter(Provider):
         self._providers, self._clock, self._judge, self._host = providers, clock, judge, host
         self._certificates, self._in_flight = set(), 0
 
+    @property
+    def capabilities(self):
+        return KINDS[self.site.name]
+
     async def send(self, message):
         clock, tenant, name = self._clock, self.site.tenant, self.site.name
         self._in_flight += 1
@@ -165,4 +170,5 @@ class Adapter(Provider):
             raise NotYet
 
     def parse(self, callback):
-        return [msgspec.json.decode(callback.body, type=Receipt)]
+        kind = ConsentSignal if callback.url == "stop" else Receipt
+        return [msgspec.json.decode(callback.body, type=kind)]

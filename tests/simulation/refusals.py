@@ -1,9 +1,8 @@
 """The judge's own record of who has said no, and to what."""
 
-from copy import deepcopy
 from datetime import time
 
-from schemas import log
+from schemas import commands, log
 from schemas.vocabulary import SuppressionReason
 from tests.simulation.company import CATEGORIES, QUIET, hash_of
 
@@ -20,7 +19,9 @@ class Refusals:
         self._suppressed, self._paused, self._rules = set(), set(), []
 
     def after(self, event):
-        new = deepcopy(self)
+        new = Refusals()
+        new._suppressed, new._paused = set(self._suppressed), set(self._paused)
+        new._rules = list(self._rules)
         if isinstance(event, log.CancelRuleAdded):
             new._rules.append(event.rule)
         elif isinstance(event, log.Paused | log.Resumed):
@@ -100,3 +101,18 @@ class RefusalHistory:
 
     def since(self, moment):
         return [self.at(moment), *(each for at, each in self._history if at > moment)]
+
+
+def as_event(command):
+    """What a command of consent will be logged as. None for any other."""
+    fields = {name: getattr(command, name) for name in command.__struct_fields__}
+    if isinstance(command, commands.SetSwitch):
+        kind = log.Paused if command.paused else log.Resumed
+        fields["tenant"] = command.switch.tenant
+    elif isinstance(command, commands.AddCancelRule):
+        kind, fields["tenant"] = log.CancelRuleAdded, command.rule.tenant
+    elif isinstance(command, commands.Suppress | commands.Unsuppress):
+        kind = log.SuppressionAdded if type(command) is commands.Suppress else log.SuppressionLifted
+    else:
+        return None
+    return kind(**{name: fields[name] for name in kind.__struct_fields__ if name in fields})

@@ -5,15 +5,17 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
+from agents.core import consent_view, lifecycle
 from agents.core.consent_view import ConsentView
 from agents.dispatch import dispatcher, provider_slots, sender
 from agents.dispatch.daily_caps import DailyCaps
 from agents.dispatch.scheduler import Scheduler
-from agents.handlers import repairs
+from agents.handlers import acceptance, repairs
 from agents.tables import NOTIFICATIONS
 from agents.timers.pruning import RowPruning
 from agents.worker import Worker
 from delivery import (
+    consent,
     decide,
     decision,
     digests,
@@ -40,6 +42,7 @@ from tests.simulation.observations import (
     NO,
     ONE_ANSWER,
     ONLY_NO,
+    PRIVATE,
     TWICE,
     WORDS,
 )
@@ -202,6 +205,22 @@ def nothing_happens_later(method):
     return nothing
 
 
+def nothing_binds(binds_sends):
+    return lambda command: False
+
+
+def nothing_is_remembered(was_rejected):
+    return lambda *arguments: False
+
+
+def the_later_time_always_wins(merge):
+    def by_time(held, new, dated):
+        later = any(e.at > new.at and e.category == new.category for e in held)
+        return held if later else merge(held, new, dated)
+
+    return by_time
+
+
 def slots_are_never_full(full):
     return property(lambda self: False)
 
@@ -272,6 +291,20 @@ IN_THE_WORKER = [
     (DailyCaps, "share", nothing_happens, LIMITED, {"capped": 1}),
     (Worker, "reload", nothing_happens, WORDS, {"reload": 1, "template": 1}),
     (RowPruning, "tick", nothing_happens_later, LOST, {}),
+    (consent_view, "binds_sends", nothing_binds, NO, {"pause": 0.6, "kill": 0.5, "scheduled": 0.5}),
+    (
+        *(decide, "reroute", nothing_happens, FAIR),
+        {"reload": 1, "route_removed": 1, "scheduled": 0.6, "plain": 1},
+    ),
+    (
+        *(acceptance, "was_rejected", nothing_is_remembered, LOST),
+        {"reload": 1, "route_removed": 1, "repeated_command": 1, "commit_lost": 0.2},
+    ),
+    (lifecycle, "delete_spent_words", nothing_happens, PRIVATE, {"callbacks": 1}),
+    (
+        *(consent, "_with", the_later_time_always_wins, NO),
+        {"plain": 1, "suppression": 1, "clock_is_wrong": 1},
+    ),
 ]
 
 

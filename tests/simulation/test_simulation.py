@@ -16,6 +16,7 @@ IN_THE_WORKER = {
     *("waits_paused", "waits_rate_limited", "waits_recipient_rate", "waits_daily_cap"),
     *("waits_breaker_open", "waits_throttled", "waits_limiter_unavailable"),
     *("not_sent_commit_failed", "not_sent_too_late_to_start"),
+    *("waits_consent_changing", "waits_not_configured", "rerouted", "words_deleted"),
 }
 
 

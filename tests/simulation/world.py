@@ -6,13 +6,16 @@ import json
 import msgspec
 from structlog.testing import capture_logs
 
+from delivery.identity import notification_of
 from delivery.partitioning import home_of
-from schemas.commands import Member, SealList, StoreChunk, encode_command
-from schemas.vocabulary import Origin
+from delivery.signals import consent_commands
+from schemas.commands import ApplyReceipt, Member, SealList, StoreChunk, encode_command
+from schemas.outcomes import Callback, ConsentSignal, Receipt
+from schemas.vocabulary import Channel, Dated, Evidence, Origin, SuppressionReason
 from tests.delivery.story import SECOND
 from tests.simulation.clock import SimulatedClock
 from tests.simulation.cluster import Cluster
-from tests.simulation.company import PARTITIONS, ROUTES, WORDINGS, Edition, setup_of
+from tests.simulation.company import PARTITIONS, ROUTES, UNROUTED, WORDINGS, Edition, setup_of
 from tests.simulation.judge import Judge
 from tests.simulation.observations import Asked
 from tests.simulation.operators import Operators
@@ -33,7 +36,7 @@ class World:
         self.judge = Judge(clock, setup.topics, lambda name: self.cluster.hosts[name])
         self.providers = Providers(clock, self.judge, self._post_callback)
         self.cluster = Cluster(clock, setup, self.providers, self.judge)
-        self.operators = Operators(clock, self.judge, self.command)
+        self.operators = Operators(clock, self.judge, self.command, self.reply_stop)
         self.judge.readers.append(self.operators.read)
         self.cluster.broker.listeners.append(self.judge.written)
 
@@ -62,9 +65,10 @@ class World:
         )  # fmt: skip
 
     def command(self, command):
+        self.judge.acknowledged(command)
         write = (
             home_of(command, PARTITIONS),
-            {self._topics.control: [(None, encode_command(command))]},
+            {self._topics.of_command(command): [(None, encode_command(command))]},
         )
         self.cluster.broker.append(*write)
         if self.clock.fault("operator_command_repeated", 0.1):
@@ -84,7 +88,30 @@ class World:
                 self.clock.close()
         return self
 
+    def reply_stop(self, tenant, address):
+        """Through our edge, which reads it at once, or through the company's own."""
+        channel = "email" if "@" in address else "sms"
+        event_id = self.operators.fields()["command_id"]
+        signal = ConsentSignal(Channel(channel), address, SuppressionReason.OPT_OUT, event_id)
+        provider, policy, now = ROUTES[tenant][0], self.cluster.setup.policy, self.clock.now
+        [command] = consent_commands(signal, tenant, provider, now, policy, Dated.ON_ARRIVAL)
+        if self.clock.fault("stop_through_another_edge", 0.5):
+            self.judge.acknowledged(command)
+            body = msgspec.json.encode(signal).decode()
+            self._publish_callback(Callback(tenant, provider, "stop", {}, body, now))
+        else:
+            self.command(command)
+
     def _post_callback(self, callback):
+        if callback.headers or self.clock.fault("receipt_through_another_edge", 0.3):
+            self._publish_callback(callback)
+        else:
+            receipt = msgspec.json.decode(callback.body, type=Receipt)
+            target = receipt.reference and notification_of(receipt.reference)
+            source = (callback.tenant, callback.provider)
+            self.command(ApplyReceipt(target, *source, receipt, Evidence.RECEIPT))
+
+    def _publish_callback(self, callback):
         pairs = [(None, msgspec.json.encode(callback))]
         self.cluster.broker.append(
             self.clock.random.randrange(PARTITIONS), {self._topics.webhooks: pairs}
@@ -95,7 +122,11 @@ def _something_goes_wrong(world):
     """Crashes and freezes also strike inside commits and calls: see kafka.py and providers.py."""
     clock, cluster, choose = world.clock, world.cluster, world.clock.random.choice
     if clock.fault("reload", 0.3):
-        world.reload(Edition(choose(WORDINGS), choose([1, 2, 2]), choose([False, True])))
+        edition = Edition(choose(WORDINGS), choose([1, 2, 2]), *map(choose, [[False, True]] * 2))
+        if clock.fault("route_removed", 0.3):
+            clock.within(30, 900, world.reload, edition)
+            edition = edition._replace(unrouted=UNROUTED)
+        world.reload(edition)
     if clock.fault("kill", 0.04) and cluster.living:
         choose(cluster.living).kill()
     if clock.fault("graceful_restart", 0.08) and cluster.living:

@@ -27,6 +27,7 @@ from streams.back_pressure import BackPressure
 from streams.client import transactions
 from streams.clock import SYSTEM_CLOCK
 from streams.faust_processor import FaustProcessor
+from streams.positions import PositionTables
 from streams.store.local_state import LocalState
 from streams.table import Table, stamp_reached
 from streams.topics import Topics
@@ -75,8 +76,11 @@ class Counter:
     def partitions_closed(self):
         pass
 
-    def input_lost(self, partition, topic, first, last):
+    def input_lost(self, partition, place, first, last):
         self.say(partition, lost=[first, last])
+
+    def input_replaced(self, partition, topic):
+        pass
 
 
 def halt_inside_a_transaction(topic, at, number):
@@ -122,7 +126,7 @@ async def main(config, state_dir):
     state = LocalState(state_dir)
     counts, alarms = topics.changelog("notifications"), topics.changelog("notes")
     tables = {counts: COUNTS, alarms: ALARMS}
-    processor = FaustProcessor(config.kafka, topics.group, state, tables, counts)
+    processor = FaustProcessor(config.kafka, topics.group, state, tables, PositionTables(counts))
     counter = Counter(topics, processor)
     processor.agent(
         topics.requests, counter.count, BackPressure(SYSTEM_CLOCK, processor.partitions)
