@@ -16,7 +16,7 @@ from bench.lab import open_lab
 from bench.report import describe_machine
 
 TRIALS = (
-    *("peers", "latency", "limit", "lanes", "outage", "callbacks", "http"),
+    *("peers", "latency", "limit", "lanes", "outage", "kills", "callbacks", "http"),
     *("rebuild", "idle", "paths", "state", "queries", "commands", "list", "sizing"),
 )
 

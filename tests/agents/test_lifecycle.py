@@ -1,147 +1,37 @@
 """What the agents stage beside the rules' events, on one partition's tables."""
 
 import json
-from collections import defaultdict
-from random import Random
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from agents.core.cancel_counts import take_cancelled
-from agents.core.lifecycle import Lifecycle, content_of
-from agents.core.outputs import Outputs
-from agents.handlers.commands import CommandHandlers
-from agents.handlers.digests import close_digest
-from agents.tables import AUXILIARY, NOTIFICATIONS
-from agents.telemetry.receipt_silence import ReceiptSilence
+from agents.core.lifecycle import content_of
+from agents.tables import NOTIFICATIONS
 from agents.timers.due import DueNotifications
 from delivery import decide
-from delivery.decision import Context
-from delivery.identity import new_reference, notification_id
+from delivery.identity import notification_id
 from delivery.redaction import redact_receipt
-from schemas.auxiliary import OpenDigest, PendingCommand
 from schemas.commands import (
     AcceptRequest,
     ApplyReceipt,
     Cancel,
     ClaimItem,
-    EndCall,
-    Erase,
     ReportDigest,
 )
 from schemas.outcomes import Failed, Fault, Receipt, ReceiptStatus, Sent
-from schemas.public_events import encode_json
 from schemas.vocabulary import Evidence, Status
-from streams.clock import Clock
-from streams.topics import Topics
+from tests.agents.home import Home
 from tests.delivery.story import (
     DAY,
     HOUR,
     MINUTE,
     NOON,
     RECEIPTS,
-    TIMEOUT,
-    Consent,
-    admitted,
     policy_with,
 )
-from tests.harness import request
 
 SUBJECT = "Your code is 123456"
-
-
-class Rows(dict):
-    has = dict.__contains__
-
-    def put(self, key, row):
-        if row is None:
-            self.pop(key, None)
-        else:
-            self[key] = row
-
-
-class Home:
-    """A partition, with the handlers that work on it and a clock that the test moves."""
-
-    ready, full = True, False
-
-    def __init__(self, policy=None):
-        self.policy, self.now, self.offset = policy or policy_with(), NOON, 0
-        self.tables, self.output = defaultdict(Rows), defaultdict(list)
-        self.random, self.capped, self.relayed = Random(0).random, False, []
-        self.hand_over()
-
-    def hand_over(self):
-        """To a new worker, which has only the tables."""
-        outputs = Outputs(Topics(self.policy.config), encode_json)
-        self.lifecycle = Lifecycle(outputs, SimpleNamespace(enqueue=lambda *arguments: None))
-        self.clock = Clock(*[lambda: self.now.timestamp()] * 2)
-        silence = ReceiptSilence(self.clock)
-        consent = SimpleNamespace(fresh=True)
-        self.commands = CommandHandlers(self.lifecycle, outputs, consent, silence, None, None)
-        self.opened_at = self.clock.monotonic()
-
-    def __getitem__(self, table):
-        return self.tables[table.name]
-
-    def emit(self, topic, key, value):
-        self.output[topic].append(json.loads(value))
-
-    @property
-    def context(self):
-        return Context(self.now, self.policy, Consent(), self.random, lambda _: self.capped)
-
-    @property
-    def failures(self):
-        answers = self.output["notification.failed"]
-        return {answer["idempotency_key"]: answer["error"]["code"] for answer in answers}
-
-    @property
-    def open_digests(self):
-        return [row for row in self[NOTIFICATIONS].values() if row.items and not row.finished_at]
-
-    def row(self, key):
-        return self[NOTIFICATIONS].get(notification_id("acme", key))
-
-    def admit(self, key, **fields):
-        self.offset += 1
-        return admitted(request(key, **fields), self.policy, self.now, self.offset)
-
-    def submit(self, key, **fields):
-        self.apply(self.admit(key, **fields))
-
-    def apply(self, command):
-        self.commands.apply(self, command, self.context)
-
-    def step(self, state, rule, *arguments):
-        return self.lifecycle.step(self, state, self.context, rule, *arguments)
-
-    def attempt(self, state, outcome):
-        reference = new_reference(state.id, state.calls_started)
-        assert self.step(state, decide.start_attempt, "main", ("main",), reference, TIMEOUT)
-        self.apply(EndCall(state.id, reference, outcome))
-        return reference
-
-    def erase(self, target):
-        self.apply(Erase("erasure", "ops", self.now, target))
-
-    def relay(self, keep=()):
-        while due := [
-            key
-            for key, row in self[AUXILIARY].items()
-            if isinstance(row, PendingCommand) and not isinstance(row.command, keep)
-        ]:
-            for key in due:
-                self.relayed.append(self[AUXILIARY].pop(key).command)
-                self.apply(self.relayed[-1])
-
-    def close_digests(self, keep=()):
-        self.relay(keep)
-        for row in list(self[AUXILIARY].values()):
-            if isinstance(row, OpenDigest):
-                close_digest(self, row, self.context)
-        self.relay(keep)
 
 
 def test_a_repeat_that_outwaits_its_forgotten_key_is_rejected_and_a_new_request_is_not():

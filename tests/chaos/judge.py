@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tests.chaos.saboteur import POISON
-from tests.chaos.traffic import CONCURRENCY, TENANTS
+from tests.chaos.traffic import CONCURRENCY, LOADED, TENANTS
 from tests.harness import eventually
 
 TAKEOVER_SECONDS = 15
@@ -28,7 +28,9 @@ class Figures:
 async def judge(scene, planted=None):
     """`planted` counts what `notify verify` must find, by kind."""
     deployment, traffic = scene.deployment, scene.traffic
+    await scene.interference.stop()
     await traffic.stop()
+    stopped = scene.interference.stopped
 
     def answers():
         return {a["idempotency_key"]: a for a in deployment.delivered + deployment.failed}
@@ -49,7 +51,8 @@ async def judge(scene, planted=None):
     assert not [text for fake in traffic.fakes.values() for text in fake.violations]
     _check_the_log_is_whole(deployment)
     _check_doubt_is_bounded(scene, doubts)
-    for key in answered.keys() - delivered - {POISON}:
+    _check_no_meant_no(scene, answered)
+    for key in answered.keys() - delivered - stopped - {POISON}:
         assert (answered[key]["status"], key in doubts) == ("unknown_timeout", True), answered[key]
         assert answered[key]["tenant"] != "hooks", "an idempotent provider can be asked again"
     takeovers = [loss.takeover for loss in scene.losses]
@@ -60,7 +63,7 @@ async def judge(scene, planted=None):
     assert report["checked"]["notifications"] == len(traffic.requests)
     assert all(worker.running for worker in scene.workers)
 
-    never_sent = traffic.requests.keys() - sends.keys() - {POISON}
+    never_sent = traffic.requests.keys() - sends.keys() - stopped - {POISON}
     counts = map(len, (traffic.requests, twice, lost, doubts, never_sent))
     return Figures(*counts, takeovers, time.monotonic() - scene.began)
 
@@ -87,6 +90,15 @@ def _doubts(deployment):
     }
 
 
+def _check_no_meant_no(scene, answered):
+    stopped, held_until = scene.interference.stopped, scene.interference.held_until
+    assert all((stopped, held_until, scene.interference.changes))
+    for at, key in scene.traffic.arrivals:
+        assert key not in stopped, f"sent after a STOP: {scene.deployment.history(key)}"
+        assert at >= held_until.get(key, 0), f"sent in a pause: {scene.deployment.history(key)}"
+    assert {answered[key]["status"] for key in stopped} == {"suppressed"}
+
+
 def _check_doubt_is_bounded(scene, doubts):
     """Only a call that a lost worker had in flight may be in doubt."""
     for key, intent in doubts.items():
@@ -97,14 +109,14 @@ def _check_doubt_is_bounded(scene, doubts):
             began <= loss.at <= deadline and scene.traffic.homes[key] in loss.partitions
             for loss in scene.losses
         ), f"in doubt with no worker lost: {scene.deployment.history(key)}"
-    assert len(doubts) <= len(scene.losses) * len(TENANTS) * CONCURRENCY
+    assert len(doubts) <= len(scene.losses) * len(LOADED) * CONCURRENCY
 
 
 def _check_the_log_is_whole(deployment):
     """A torn or repeated transaction would leave a gap or a repeat in some history."""
     histories = defaultdict(list)
     for event in deployment.log:
-        if event.get("seq") is not None:
+        if event["notification_id"]:
             histories[event["notification_id"]].append(event["seq"])
     for name, numbers in histories.items():
         assert numbers == list(range(numbers[0], numbers[0] + len(numbers))), (name, numbers)

@@ -11,6 +11,7 @@ from random import Random
 import psutil
 
 from configuration.file import load_config
+from tests.chaos.interference import Interference
 from tests.chaos.traffic import Traffic
 from tests.harness import Deployment, eventually
 
@@ -114,6 +115,8 @@ async def staged(stack, directory, seed, workers, **settings):
         await edge.until("ok")
         await scene.balanced()
         await traffic.start()
+        scene.interference = Interference(deployment, traffic, Random(f"{seed} no"), settings)
+        scene.interference.start()
         await scene.flowing()
         try:
             yield scene

@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
 from delivery.identity import home_partition, notification_id
+from tests.chaos.interference import PAUSED_TENANT
 from tests.fakes import Accept, FakeEndpoint, FakeTwilio
 from tests.harness import eventually, request
 
@@ -18,13 +19,14 @@ ANSWER_DELAY = 0.35  # So that most moments have calls in flight.
 LONGEST_RUN = 600
 CONCURRENCY = 64
 # Each tenant has one provider: Twilio without receipts, Twilio with them, and an endpoint.
-TENANTS = ("acme", "receipts", "hooks")
+LOADED = ("acme", "receipts", "hooks")
+TENANTS = (*LOADED, PAUSED_TENANT)
 
 
 class Traffic:
     def __init__(self, deployment, random):
         self._deployment, self._random = deployment, random
-        self.fakes = dict(zip(TENANTS, (FakeTwilio(), FakeTwilio(), FakeEndpoint()), strict=True))
+        self.fakes = {name: FakeEndpoint() if name == "hooks" else FakeTwilio() for name in TENANTS}
         self.requests = {}  # By key. Kafka has acknowledged them all once `stop` returns.
         self.requested_at, self.homes = {}, {}
         self.arrivals = []  # The time and key of each message that a provider accepted.
@@ -35,7 +37,7 @@ class Traffic:
         for tenant, fake in self.fakes.items():
             await self._stack.enter_async_context(fake)
             fake.always(Accept(delay=ANSWER_DELAY))
-            self._spawn(self._follow(tenant, fake))
+            self.spawn(self._follow(tenant, fake))
         return self
 
     async def __aexit__(self, *_):
@@ -46,7 +48,7 @@ class Traffic:
 
     def tenants(self):
         calls = {"timeout": "10s", "concurrency": CONCURRENCY}
-        extras = {"acme": {"receipts": False}}
+        extras = {name: {"receipts": False} for name in ("acme", PAUSED_TENANT)}
         return {
             tenant: {
                 "providers": {"main": fake.settings(**calls, **extras.get(tenant, {}))},
@@ -64,18 +66,18 @@ class Traffic:
         await self._producer.start()
         self._stack.push_async_callback(self._close_producer)
         self._unacknowledged = 0
-        self._load = self._spawn(self._keep_requesting())
+        self._load = self.spawn(self._keep_requesting())
 
     async def stop(self):
         assert not self._load.done(), "the load ended before the faults did"
         self._load.cancel()
         await eventually(lambda: not self._unacknowledged)
 
-    def ask(self, key, tenant):
+    def ask(self, key, tenant, to=None, **fields):
         number = len(self.requests)
         hook = f"{self.fakes['hooks'].url}/{number}"
-        to = hook if tenant == "hooks" else f"+1415{2_000_000 + number}"
-        self.requests[key], self._keys[to] = request(key, to, tenant=tenant), key
+        to = to or (hook if tenant == "hooks" else f"+1415{2_000_000 + number}")
+        self.requests[key], self._keys[to] = request(key, to, tenant=tenant, **fields), key
         self.requested_at[key] = time.time()
         self.homes[key] = home_partition(notification_id(tenant, key), self._deployment.partitions)
         self._publish(key)
@@ -105,7 +107,7 @@ class Traffic:
 
         await eventually(all_calling, every=0.01)
 
-    def _spawn(self, job):
+    def spawn(self, job):
         task = asyncio.create_task(job)
         self._jobs.add(task)
         task.add_done_callback(self._jobs.discard)
@@ -114,21 +116,25 @@ class Traffic:
     async def _keep_requesting(self):
         for _ in range(int(LONGEST_RUN / BURST_EVERY)):
             for _ in range(BURST):
-                self.ask(f"k{len(self.requests)}", self._random.choice(TENANTS))
+                self.ask(f"k{len(self.requests)}", self._random.choice(LOADED))
             self._publish(self._random.choice(list(self.requests)))  # Producers repeat themselves.
             await asyncio.sleep(BURST_EVERY)
 
     def _publish(self, key):
         self._unacknowledged += 1
         partition = self._random.randrange(self._deployment.partitions)
-        self._spawn(self._until_acknowledged(json.dumps(self.requests[key]).encode(), partition))
+        self.spawn(self._until_acknowledged(json.dumps(self.requests[key]).encode(), partition))
 
     async def _until_acknowledged(self, value, partition):
-        topic = self._deployment.topic("notify.requests")
+        await self.write("notify.requests", value, partition)
+        self._unacknowledged -= 1
+
+    async def write(self, topic, value, partition):
+        """Until Kafka has acknowledged it."""
+        topic = self._deployment.topic(topic)
         while True:
             with suppress(KafkaError):
                 await self._producer.send_and_wait(topic, value, partition=partition)
-                self._unacknowledged -= 1
                 return
             await asyncio.sleep(0.5)
 
@@ -144,7 +150,7 @@ class Traffic:
             for message in fresh:
                 self.arrivals.append((time.time(), self._keys[message.to]))
                 if tenant == "receipts":
-                    self._spawn(self._report_delivery(fake.callback(message)))
+                    self.spawn(self._report_delivery(fake.callback(message)))
 
     async def _report_delivery(self, callback):
         while True:

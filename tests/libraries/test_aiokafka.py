@@ -22,6 +22,7 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from schemas.config import Kafka
 from streams.client import connection
+from streams.client.topic_ids import identify_topics
 from streams.client.transactions import Transactor, _batches, new_producer
 from streams.faust_hooks.consumer import BatchConsumer
 
@@ -190,3 +191,24 @@ def test_the_admin_clients_raw_responses_have_the_fields_that_we_read():
     assert created.names == ("topic", "error_code", "error_message")
     assert {"topic", "partitions"} <= set(items(metadata, "topics").names)
     assert "brokers" in metadata.names
+
+
+@pytest.mark.parametrize(("newest", "topic_id"), [(12, "ff" * 8 + "00" * 7 + "07"), (8, "")])
+async def test_our_own_metadata_request_is_negotiated_like_the_librarys(newest, topic_id):
+    async def send(node, request):
+        asked = request.prepare({3: (0, newest)})
+        assert asked.encode() and asked.build_request_header(1, "client").encode()
+        if asked.API_VERSION == 10:
+            topics = [(0, "topic", (-1, 7), False, [(0, 0, 1, 0, [1], [1], [], {})], 0, {})]
+            response = asked.RESPONSE_TYPE(0, [], "cluster", 1, topics, 0, {})
+        else:
+            topics = [(0, "topic", False, [(0, 0, 1, [1], [1])]), (3, "absent", False, [])]
+            response = asked.RESPONSE_TYPE(0, [], "cluster", 1, topics)
+        return asked.RESPONSE_TYPE.decode(response.encode())
+
+    client = AIOKafkaConsumer()._client
+    client.send, client.ready = send, lambda node: asyncio.sleep(0, True)
+    client.cluster.brokers = lambda: [SimpleNamespace(nodeId=1)]
+
+    assert await identify_topics(client, ["topic", "absent"]) == {"topic": (topic_id, 1)}
+    assert inspect.ismethod(client.force_metadata_update)

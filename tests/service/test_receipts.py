@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from providers.common.events import TENANT_TAG
-from tests.fakes import Accept, FakeSendGrid, FakeTwilio, Refuse, Stall
+from tests.fakes import Accept, FakeSendGrid, Refuse, Stall
 from tests.harness import eventually, request
 from tests.harness.kafka import Watcher
 
@@ -18,13 +18,6 @@ ADA = "+14155550123"
 
 def number(n):
     return f"+1415555{n:04}"
-
-
-@pytest.fixture
-async def twilio():
-    async with FakeTwilio() as fake:
-        yield fake
-    assert not fake.violations
 
 
 @pytest.fixture

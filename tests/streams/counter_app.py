@@ -3,7 +3,8 @@
 Run as: counter_app.py CONFIG STATE_DIR. With HALT_AT=N, it stops its own process with
 HALT_SIGNAL inside the first transaction that holds its Nth output: after the broker has the
 records, and before the commit. With REJOINS=N, it starts N rebalances in quick succession.
-With STUBBORN, it has a job that misses its first two cancellations.
+With STUBBORN, it has a job that misses its first two cancellations. TOUCH_EVERY sets the seconds
+between its writes to quiet changelogs.
 """
 
 import asyncio
@@ -23,6 +24,7 @@ from configuration.file import load_config
 from notify.monitoring.logs import configure_logging
 from notify.runtime.roles import until_stopped
 from schemas.vocabulary import Record
+from streams import faust_processor
 from streams.back_pressure import BackPressure
 from streams.client import transactions
 from streams.clock import SYSTEM_CLOCK
@@ -123,6 +125,8 @@ async def main(config, state_dir):
     if "HALT_AT" in os.environ:
         number = signal.Signals[os.environ["HALT_SIGNAL"]]
         halt_inside_a_transaction(topics.log, int(os.environ["HALT_AT"]), number)
+    if "TOUCH_EVERY" in os.environ:
+        faust_processor.TOUCH_CHANGELOGS_EVERY = float(os.environ["TOUCH_EVERY"])
     state = LocalState(state_dir)
     counts, alarms = topics.changelog("notifications"), topics.changelog("notes")
     tables = {counts: COUNTS, alarms: ALARMS}

@@ -12,10 +12,12 @@ from pathlib import Path
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from configuration.file import load_config
 from streams.admin import admin_client
 from streams.client.connection import KAFKA_ERRORS
+from streams.client.reader import Reader
 from streams.client.transactions import Transactor
 from streams.topics import MAX_RECORD_BYTES
 from tests.harness import Process, Watcher, eventually
@@ -255,3 +257,21 @@ async def test_a_transaction_with_a_refused_record_is_not_committed(counters, de
     await second.close()
     await eventually(lambda: deployment.log)
     assert deployment.log == [{"id": 2}]
+
+
+async def test_a_deleted_row_leaves_the_changelog_of_a_quiet_partition(counters, deployment):
+    config, topic = load_config(deployment.path), deployment.topic("notify.tables.notifications")
+    soon = {"cleanup.policy": "compact", "segment.ms": "500", "max.compaction.lag.ms": "500"}
+    async with admin_client(config) as admin:
+        await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, soon)])
+    await counters.start(TOUCH_EVERY="1")
+    for count, command in enumerate(({"id": 0}, {"forget": True}), 1):
+        await deployment.produce(command | {"key": "private"}, partition=0)
+        await eventually(lambda count=count: len(deployment.log) == count)
+
+    async def compacted():
+        async with Reader(config.kafka, {(topic, 0): None}, wait_ms=10) as reader:
+            batches = [records async for records in reader.until(await reader.ends())]
+        return not any(r.key == b"private" and r.value for records in batches for r in records)
+
+    await eventually(compacted, every=1)
