@@ -8,6 +8,7 @@ import structlog
 from msgspec.structs import replace
 from psycopg.rows import tuple_row
 
+from delivery.sensitive import without_words
 from projections.bulk import BulkWriter, CopyTarget, Row
 from projections.database import QUERIES, Connection
 from projections.fold import DeliveryRow, Fold, decode_snapshot
@@ -75,10 +76,11 @@ class BatchWriter:
         latest = _latest(records, _decode_content)
         await self.bulk.delete(OUTBOX, [key for key, content in latest.items() if content is None])
         await self._note_passed_over({content.tenant for content in latest.values() if content})
-        rows = [
-            _outbox_row(key, c) for key, c in latest.items() if c and c.tenant in self.share.own
-        ]
-        await self.bulk.insert(OUTBOX, rows)
+        own = [(key, c) for key, c in latest.items() if c and c.tenant in self.share.own]
+        await self.bulk.insert(OUTBOX, [_outbox_row(key, c) for key, c in own if not c.sensitive])
+        # A worker writes these a second time, when it deletes their words.
+        sensitive = [_outbox_row(key, without_words(c)) for key, c in own if c.sensitive]
+        await self.bulk.upsert(OUTBOX, sensitive)
 
     async def write_consent(self, records: list[KafkaRecord]) -> None:
         latest = _latest(records, _decode_consent)

@@ -7,6 +7,7 @@ from typing import Any
 import structlog
 
 from projections.database import QUERIES, Database, Databases, DatabaseUnavailable
+from projections.fold import decode_snapshot
 
 log = structlog.get_logger()
 Found = dict[str, Any]
@@ -17,7 +18,7 @@ async def delivery_history(database: Database, notification_id: str) -> list[Fou
     """Each generation, newest first, with its whole timeline and its content while that is kept."""
     rows = await database.fetch(QUERIES["deliveries_by_id"], {"id": notification_id})
     for row in rows:
-        del row["snapshot"]
+        row["sensitive"] = decode_snapshot(row.pop("snapshot")).request.sensitive
         entries = row["timeline"] + row.pop("attempt_timeline")
         row["timeline"] = sorted(entries, key=lambda entry: entry["seq"])
     return rows

@@ -43,7 +43,8 @@ async def get_delivery(request: ApiRequest, path: NotificationPath) -> DeliveryD
     if not history or history[0]["tenant"] != request.tenant:
         raise HttpProblem(404, "not_found", "There is no such delivery. A new one takes a moment.")
     delivery = DeliveryDetail.model_validate(history[0])
-    if request.setup.policy.category(request.tenant, delivery.category).sensitive:
+    today = request.setup.policy.category(request.tenant, delivery.category)
+    if history[0]["sensitive"] or today.sensitive:
         delivery.content = None  # Or whoever may view could read a login code on its way.
     return delivery
 

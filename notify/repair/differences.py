@@ -55,6 +55,8 @@ def differences(trial: Trial, current: Policy, new: Policy, consent: Consent) ->
         return [Difference("rejection", change, rejection.message)]
     pairs = zip(_steps(before, current, consent), _steps(after, new, consent), strict=True)
     found = [difference for pair in pairs for difference in _compare(*pair)]
+    if trial.accepted_as_sensitive:
+        found = [difference._replace(texts=None) for difference in found]
     return list({difference[:2]: difference for difference in found}.values())
 
 

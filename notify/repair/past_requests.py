@@ -36,6 +36,8 @@ class Trial(NamedTuple):
     at: datetime
     before: AcceptRequest | Reject
     after: AcceptRequest | Reject
+    skip: str | None = None  # Why it must be left out.
+    accepted_as_sensitive: bool = False
 
     @property
     def notification_id(self) -> str | None:
@@ -88,10 +90,10 @@ class PastRequests:
                     for first in range(0, len(records), _CHUNK):
                         tried = (self._try(r, tenant) for r in records[first : first + _CHUNK])
                         if trials := [trial for trial in tried if trial]:
-                            yield trials
+                            yield await self._on_record(trials)
 
-    async def skips(self, trials: list[Trial]) -> list[str | None]:
-        """For each, why it must be left out. Only requests that Postgres has a row for are kept."""
+    async def _on_record(self, trials: list[Trial]) -> list[Trial]:
+        """With what Postgres knows of each. One that it has no row for is to be left out."""
         origins = [_origin(trial.before) for trial in trials]
         offset_range = {"topic": origins[0].topic, "partition": origins[0].partition}
         offset_range |= {"first": origins[0].offset, "last": origins[-1].offset}
@@ -109,10 +111,13 @@ class PastRequests:
                     "rejected_at"
                 ] > at - _CLOCK_SKEW:
                     rejected[row["offset"]] = row["code"]
-        return [
-            self._skip(trial, known.get(trial.notification_id, []), rejected.get(origin.offset))
-            for trial, origin in zip(trials, origins, strict=True)
-        ]
+        recorded = []
+        for trial, origin in zip(trials, origins, strict=True):
+            states = known.get(trial.notification_id, [])
+            skip = self._skip(trial, states, rejected.get(origin.offset))
+            sensitive = any(state.request.sensitive for state in states)
+            recorded.append(trial._replace(skip=skip, accepted_as_sensitive=sensitive))
+        return recorded
 
     async def suppressions(self, trials: list[Trial]) -> Suppressions:
         found = Suppressions()

@@ -74,9 +74,9 @@ async def rehearse(
     skipped: Counter[str] = Counter()
     async for trials in past.since(since, tenant):
         consent = await past.suppressions(trials)
-        for trial, skip in zip(trials, await past.skips(trials), strict=True):
-            if skip:
-                skipped[skip] += 1
+        for trial in trials:
+            if trial.skip:
+                skipped[trial.skip] += 1
                 continue
             found = differences(trial, current.policy, new.policy, consent)
             report.rehearsed += 1

@@ -1,5 +1,6 @@
 """Tenants that leave or move, backups that are restored, and topics that are replaced."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 from aiokafka import AIOKafkaProducer
@@ -134,11 +135,7 @@ async def test_a_backup_older_than_the_tombstones_keeps_nothing_deleted(deployme
     assert not await deployment.sql("SELECT FROM pause WHERE channel IS NULL")
 
 
-async def mirror(tools, topic):
-    """Make the topic again with its committed records, which then have lower offsets."""
-    kafka = tools.config.kafka
-    async with Reader(kafka, dict.fromkeys(places(kafka, [topic])), wait_ms=20) as reader:
-        records = [record async for some in reader.until(await reader.ends()) for record in some]
+async def make_again(tools, topic):
     async with admin_client(tools.config) as admin:
         await admin.delete_topics([topic])
 
@@ -147,6 +144,14 @@ async def mirror(tools, topic):
 
         await eventually(gone)
     await migrate_all(tools.config, apply=True)
+
+
+async def mirror(tools, topic):
+    """Make the topic again with its committed records, which then have lower offsets."""
+    kafka = tools.config.kafka
+    async with Reader(kafka, dict.fromkeys(places(kafka, [topic])), wait_ms=20) as reader:
+        records = [record async for some in reader.until(await reader.ends()) for record in some]
+    await make_again(tools, topic)
     async with AIOKafkaProducer(bootstrap_servers=kafka.bootstrap) as producer:
         for record in records:
             await producer.send(topic, record.value, record.key, record.partition, record.timestamp)
@@ -179,6 +184,23 @@ async def test_after_a_mirror_nothing_is_skipped_or_applied_twice(deployment, op
     assert list(before) == [log] and before[log].partitions == deployment.partitions
     assert len(after[log].id) == 32 and after[log].id != before[log].id
     assert [result["differed"] for result in await deployment.cli_json("rebuild")] == [0]
+
+
+async def test_the_last_copy_of_consent_is_not_rebuilt_away(deployment, operator):
+    await deployment.create(watch=False)
+    projector, worker = await asyncio.gather(
+        deployment.start("--roles", "projector"), deployment.start("--roles", "worker")
+    )
+    tools = await operator()
+    await suppress(tools, "acme", EVE)
+    await deployment.rows(1, PERSONAL)
+    await worker.stop()
+
+    await make_again(tools, tools.setup.topics.changelog("consent"))
+
+    [failure, *_] = await eventually(lambda: projector.lines("projector.rebuild_failed"))
+    assert "notify suppress import" in failure["cause"]
+    assert len(await deployment.sql(PERSONAL)) == 1
 
 
 async def test_the_first_releases_rows_are_kept_and_offsets_may_repeat(deployment, monkeypatch):

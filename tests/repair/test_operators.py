@@ -45,4 +45,9 @@ async def test_explain_recounts_and_lifts_reach_no_further_than_asked(deployment
         await api.post("/v2/suppressions", {"to": PHONE} | entry)
     lifted = (await api.call("DELETE", "/v2/suppressions", to=PHONE)).json
     assert [(row["reason"], row["channel"]) for row in lifted["remaining"]] == [("opt_out", "sms")]
-    assert "Still suppressed: opt_out, on sms." in await deployment.cli("suppress", "remove", PHONE)
+    await api.post("/v2/suppressions", {"to": PHONE, "reason": "opt_out"})
+    said = await deployment.cli("suppress", "remove", PHONE, "--reason=opt_out")
+    assert said.splitlines() == ["Lifted.", "Still suppressed: opt_out, on sms."]
+    # As the console's button for that row asks.
+    lifted = await api.call("DELETE", "/v2/suppressions", to=PHONE, reason="opt_out", channel="sms")
+    assert lifted.json["remaining"] == []
