@@ -17,7 +17,7 @@ from delivery.state import Notification
 from notify.verify.history import FoldedEvent, Removed, fold
 from notify.verify.postgres import Snapshot
 from notify.verify.report import Discrepancy, Finding, Kind
-from notify.verify.source_records import NotificationRecords, decode_answer
+from notify.verify.source_records import WITH_WORDS, NotificationRecords, decode_answer
 from schemas.events import Corrected, Verdict
 from schemas.vocabulary import Origin, Status
 from streams.topics import Topics
@@ -28,6 +28,7 @@ _Published = tuple[str, str, int, str]  # A topic, a generation, a run and a sta
 @dataclass(slots=True)
 class Result:
     discrepancies: list[Discrepancy]
+    steps: list[FoldedEvent]
     generations: int = 0
     open: bool = False
     unprojected: bool = False
@@ -57,7 +58,7 @@ class Audit:
 
     def check(self, records: NotificationRecords) -> Result:
         history = fold(records.events)
-        steps, result = history.steps, Result([])
+        steps, result = history.steps, Result([], history.steps)
         complete = {step.state.generation for step in steps}
 
         def removed(generation: str) -> bool:
@@ -75,6 +76,7 @@ class Audit:
                 *_invariants(steps, len(complete), self._topics),
                 *self._table(records, steps, removed),
                 *self._content(records, steps, removed),
+                *self._words(records, steps),
                 *self._answers(records, steps, removed, result),
                 *self._snapshot.compare(self._partition, records, steps, removed),
             ]
@@ -124,6 +126,14 @@ class Audit:
             yield Kind.CONTENT_DIFFERS, "the outbox holds content that the log says is not kept"
         else:
             yield Kind.CONTENT_DIFFERS, "the outbox lacks content that the log says is kept"
+
+    def _words(self, records: NotificationRecords, steps: list[FoldedEvent]) -> Iterator[Finding]:
+        step = self._from_floor(steps)[0]
+        state = step and step.state
+        # Content that should have gone whole is `content_differs`.
+        deleted = state and state.has_content and not state.has_words
+        if state and deleted and records.content.get(state.generation) == WITH_WORDS:
+            yield Kind.WORDS_KEPT, "the outbox holds words that the log says are deleted"
 
     def _answers(
         self,

@@ -5,21 +5,26 @@ from collections.abc import Callable
 
 import msgspec
 
-from agents.stores import SEALED_LISTS
-from agents.tables import AUXILIARY, NOTIFICATIONS, OUTBOX
-from notify.verify.groups import Groups
-from notify.verify.inputs import Inputs, origin_of
-from notify.verify.report import Discrepancy, Kind, Report
-from notify.verify.source_records import Source, SourceRecord, SourceRecordStore, decode_answer
-from schemas.auxiliary import StoredList
+from agents.tables import AUXILIARY, CONSENT, NOTIFICATIONS, OUTBOX
+from delivery.sensitive import without_words
+from notify.verify.checks import Checks
+from notify.verify.report import Discrepancy, Kind, Report, place_of
+from notify.verify.source_records import (
+    WITH_WORDS,
+    WITHOUT_WORDS,
+    Source,
+    SourceRecord,
+    SourceRecordStore,
+    decode_answer,
+)
 from schemas.errors import NotifyError
 from schemas.events import Event
 from schemas.log import InputLost, decode_event
 from schemas.public_events import as_json
 from schemas.vocabulary import Origin
 from streams.client.connection import KafkaRecord
-from streams.client.reader import Place, Reader
-from streams.table import POSITIONS_KEY, is_row
+from streams.client.reader import Offsets, Place, Reader
+from streams.table import INPUTS_KEY, POSITIONS_KEY, is_row
 from streams.topics import Topics
 
 _LOG, _TABLE, _OUTBOX, _ANSWER = map(int, (Source.LOG, Source.TABLE, Source.OUTBOX, Source.ANSWER))
@@ -33,22 +38,21 @@ class Collector:
         topics: Topics,
         partition: int,
         store: SourceRecordStore,
-        inputs: Inputs,
-        groups: Groups,
+        checks: Checks,
         report: Report,
     ) -> None:
-        self._store, self._inputs, self._report = store, inputs, report
-        self._groups = groups
+        self._store, self._checks, self._report = store, checks, report
         self._partition, self.log = partition, (topics.log, partition)
         self._readers: dict[str, Callable[[list[KafkaRecord]], list[SourceRecord]]] = {
             topics.log: self._events,
             topics.changelog(NOTIFICATIONS.name): self._rows,
             topics.changelog(OUTBOX.name): self._content,
-            topics.changelog(AUXILIARY.name): self._lists,
+            topics.changelog(AUXILIARY.name): self._auxiliary,
+            topics.changelog(CONSENT.name): self._consent,
             **dict.fromkeys((topics.delivered, topics.failed, topics.corrected), self._answers),
         }
         self.places: list[Place] = [(topic, partition) for topic in self._readers]
-        self._positions: dict[str, int] = {}
+        self.read_to: Offsets = {}
 
     async def read(
         self, reader: Reader, on_records: Callable[[int], None], settle: float = 0
@@ -60,62 +64,57 @@ class Collector:
             async for records in reader.until(ends):
                 self._store.add(self._readers[records[0].topic](records))
                 on_records(len(records))
+            self.read_to |= ends
         if reader.gaps:
             raise NotifyError(
                 f"Retention removed part of {reader.gaps[0][0][0]} while it was being read.",
                 "Run the command again.",
             )
-        self._inputs.note(self._partition, self._positions, ends[self.log])
 
     def _events(self, records: list[KafkaRecord]) -> list[SourceRecord]:
         found: list[SourceRecord] = []
-        events = []
+        read: list[tuple[KafkaRecord, object]] = []
         for record in records:
             try:
                 event = decode_event(record.value or b"")
             except ValueError:
                 self._unreadable(record, "it is not an event that this release knows")
                 continue
-            events.append(event)
+            read.append((record, event))
             if isinstance(event, Event):
                 found.append((event.notification_id, _LOG, "", record.offset, record.value))
             elif isinstance(event, InputLost):
                 first = Origin(event.topic, event.partition, event.first_offset)
                 detail = f"retention removed offsets {first.offset} to {event.last_offset} unread"
                 self._report.add(Discrepancy(Kind.INPUT_LOST, str(first), detail))
-        self._inputs.account(map(origin_of, events))
-        self._groups.note_events(events, judged=True)
+        self._checks.note_events(read, judged=True)
         self._report.checked["events"] += len(records)
         return found
 
     def _rows(self, records: list[KafkaRecord]) -> list[SourceRecord]:
         latest = {record.key: record for record in records}
-        if record := latest.get(POSITIONS_KEY):
+        for record in filter(None, map(latest.get, (POSITIONS_KEY, INPUTS_KEY))):
             try:
-                self._positions = msgspec.json.decode(record.value or b"", type=dict[str, int])
+                self._checks.positions.note(self._partition, record.key or b"", record.value or b"")
             except ValueError:
                 self._unreadable(record, "the input positions cannot be decoded")
         return [(_key(r), _TABLE, "", r.offset, r.value) for r in latest.values() if is_row(r.key)]
 
     def _content(self, records: list[KafkaRecord]) -> list[SourceRecord]:
         found: list[SourceRecord] = []
-        for record in records:
+        for record in {record.key: record for record in records}.values():
             if is_row(record.key):
                 generation, _, notification_id = _key(record).partition("-")
-                held = None if record.value is None else b""
+                held = None if record.value is None else _stand_in(record.value)
                 found.append((notification_id, _OUTBOX, generation, record.offset, held))
         return found
 
-    def _lists(self, records: list[KafkaRecord]) -> list[SourceRecord]:
-        for record in records:
-            if record.value and (record.key or b"").startswith(SEALED_LISTS.prefix.encode()):
-                try:
-                    row = AUXILIARY.decode(record.value)
-                except ValueError:
-                    self._unreadable(record, "a list's seal cannot be decoded")
-                else:
-                    if isinstance(row, StoredList):
-                        self._groups.note_list(row)
+    def _auxiliary(self, records: list[KafkaRecord]) -> list[SourceRecord]:
+        self._checks.auxiliary.note_rows(records)
+        return []
+
+    def _consent(self, records: list[KafkaRecord]) -> list[SourceRecord]:
+        self._checks.consent.note_rows(records)
         return []
 
     def _answers(self, records: list[KafkaRecord]) -> list[SourceRecord]:
@@ -133,8 +132,15 @@ class Collector:
         return found
 
     def _unreadable(self, record: KafkaRecord, detail: str) -> None:
-        place = Origin(record.topic, record.partition, record.offset)
-        self._report.add(Discrepancy(Kind.UNREADABLE, str(place), detail))
+        self._report.add(Discrepancy(Kind.UNREADABLE, place_of(record), detail))
+
+
+def _stand_in(value: bytes) -> bytes:
+    try:
+        content = OUTBOX.decode(value)
+    except ValueError:
+        return WITH_WORDS
+    return WITH_WORDS if content.body or content != without_words(content) else WITHOUT_WORDS
 
 
 def _key(record: KafkaRecord) -> str:

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
+from delivery.digests import UNWRITTEN
 from delivery.lists import ORIGIN_PREFIX
 from notify.verify.report import Discrepancy, Kind, Report
 from schemas.auxiliary import StoredList
@@ -23,24 +24,24 @@ _SHORT_LISTS = f"""
 SELECT list, members, at, (SELECT count(DISTINCT position) FROM account
                            WHERE topic = '{ORIGIN_PREFIX}' || list) AS accounted
 FROM expanded WHERE accounted < members"""
+# An item leaves a digest that it did not fit in, or that will not be sent.
+_STAYED = """NOT EXISTS (SELECT 1 FROM departed
+                         WHERE (item, generation, digest) = (j.item, j.generation, j.digest))"""
 # Each gives an item, a digest, and a time that the missing record cannot be earlier than.
 _MISMATCHES = {
-    "it has the answer of digest {}, which does not name it": """
+    "it has the answer of digest {}, which does not name it": f"""
         SELECT item, digest, at FROM joined j JOIN answered USING (item, generation)
-        WHERE NOT EXISTS (SELECT 1 FROM named WHERE (item, digest) = (j.item, j.digest))""",
+        WHERE {_STAYED}
+        AND NOT EXISTS (SELECT 1 FROM named WHERE (item, digest) = (j.item, j.digest))""",
     "digest {} names it, and it never joined that": """
         SELECT item, digest, at FROM named n WHERE judged
         AND NOT EXISTS (SELECT 1 FROM joined WHERE (item, digest) = (n.item, n.digest))""",
     "digest {} was accepted more than once with it": """
         SELECT item, digest, NULL FROM named GROUP BY item, digest HAVING count(*) > 1""",
-    "it joined more than one digest: {}": """
-        SELECT item, group_concat(digest, ', '), NULL FROM joined j
-        WHERE NOT EXISTS (SELECT 1 FROM departed
-                          WHERE (item, generation, digest) = (j.item, j.generation, j.digest))
+    "it joined more than one digest: {}": f"""
+        SELECT item, group_concat(digest, ', '), NULL FROM joined j WHERE {_STAYED}
         GROUP BY item, generation HAVING count(*) > 1""",
 }
-# A digest that could not be written reports as its event 1, and has no history to name its items.
-_UNWRITTEN = 1
 
 
 class Groups:
@@ -76,7 +77,7 @@ class Groups:
             elif type(event) is DigestLeft:
                 leave = (event.notification_id, event.generation, event.digest_id)
                 execute("INSERT OR IGNORE INTO departed VALUES (?, ?, ?)", leave)
-            elif judged and type(event) is Finished and event.digest_seq > _UNWRITTEN:
+            elif judged and type(event) is Finished and event.digest_seq > UNWRITTEN:
                 answer = (event.notification_id, event.generation)
                 execute("INSERT OR IGNORE INTO answered VALUES (?, ?)", answer)
 

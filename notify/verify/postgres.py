@@ -1,7 +1,7 @@
 """One snapshot of each database, compared with the fold at the offsets that it holds itself."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,26 +33,32 @@ class Snapshot:
     def __init__(self, config: Config) -> None:
         self._config, self._log = config, Topics(config).log
         self._placement = Placement(config, {})
-        self._offsets: dict[str, Offsets] = {}
+        self.offsets: dict[str, Offsets] = {}
         self._columns: dict[int, list[str]] = {}
 
     async def take(
-        self, deployment: str, store: SourceRecordStore, on_rows: Callable[[int], None]
+        self,
+        deployment: str,
+        store: SourceRecordStore,
+        on_rows: Callable[[int], None],
+        copy_more: Callable[[Connection, str, Callable[[int], None]], Awaitable[None]],
     ) -> None:
+        """`copy_more` reads other tables in the same transaction."""
         for database in Databases(self._config):
             async with database.connect() as connection, connection.transaction():
                 await connection.execute(
                     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;"
                     "SET LOCAL TIME ZONE 'UTC'"
                 )
-                self._offsets[database.name] = await stored_offsets(connection, deployment)
+                self.offsets[database.name] = await stored_offsets(connection, deployment)
                 for source in _TARGETS:
                     await self._copy(connection, database.name, source, store, on_rows)
+                await copy_more(connection, database.name, on_rows)
         self._placement = await Placement.read(self._config)
 
     def projected(self, partition: int, tenant: str | None) -> int:
         """The offset of the log that this tenant's database has reached."""
-        offsets = self._offsets.get(self._placement.dbpool(tenant) or "")
+        offsets = self.offsets.get(self._placement.dbpool(tenant) or "")
         # With no database, there is none to wait for.
         return sys.maxsize if offsets is None else offsets.get((self._log, partition), 0)
 
@@ -68,7 +74,8 @@ class Snapshot:
             return
         wanted, held = self._by_key(expected), self._by_key(records.stored)
         if steps:
-            held = {k: row for k, row in held.items() if not self._left_behind(steps, k[1])}
+            tenant = steps[0].state.tenant
+            held = {k: row for k, row in held.items() if not self.may_be_left_in(k[1], tenant)}
         pruned = self._prunable(steps)
         for key in wanted | held:
             source, pool, _ = key
@@ -82,9 +89,11 @@ class Snapshot:
             elif names := _differing(wanted[key], held[key]):
                 yield Kind.POSTGRES_DIFFERS, f"{place} differs from the log in {', '.join(names)}"
 
-    def _left_behind(self, steps: list[FoldedEvent], pool: str) -> bool:
+    def dbpool(self, tenant: str) -> str | None:
+        return self._placement.dbpool(tenant)
+
+    def may_be_left_in(self, pool: str, tenant: str) -> bool:
         """A tenant's history may stay in its former databases, or anywhere if none is known."""
-        tenant = steps[0].state.tenant
         own, had = self._placement.dbpool(tenant), self._placement.dbpools(tenant)
         return pool != own and (pool in had or not had)
 
@@ -102,7 +111,7 @@ class Snapshot:
             return []
         tenant = steps[0].state.tenant
         pool, reached = self._placement.dbpool(tenant), self.projected(partition, tenant)
-        if pool is None or pool not in self._offsets:
+        if pool is None or pool not in self.offsets:
             return []
         fold = Fold({})
         for offset, event, _ in steps:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from schemas.vocabulary import Record
+from schemas.vocabulary import Origin, Record
+from streams.client.connection import KafkaRecord
 
 EXAMPLES_PER_KIND = 20
 
@@ -15,6 +16,7 @@ class Kind(StrEnum):
     INPUT_UNACCOUNTED = "input_unaccounted"
     INPUT_LOST = "input_lost"
     ACCEPTED_TWICE = "accepted_twice"
+    TWO_VERDICTS = "two_verdicts"
     MEMBER_UNACCOUNTED = "member_unaccounted"
     DIGEST_DIFFERS = "digest_differs"
     UNREADABLE = "unreadable"
@@ -26,6 +28,13 @@ class Kind(StrEnum):
     TABLE_DIFFERS = "table_differs"
     CONTENT_DIFFERS = "content_differs"
     POSTGRES_DIFFERS = "postgres_differs"
+    WORDS_KEPT = "words_kept"
+    CONSENT_DIFFERS = "consent_differs"
+    POSTGRES_CONSENT_DIFFERS = "postgres_consent_differs"
+    ATTEMPT_FORBIDDEN = "attempt_forbidden"
+    DIGEST_STRANDED = "digest_stranded"
+    CHUNK_MISSING = "chunk_missing"
+    ROW_MISPLACED = "row_misplaced"
 
 
 Finding = tuple[Kind, str]
@@ -33,8 +42,14 @@ Finding = tuple[Kind, str]
 
 class Discrepancy(Record):
     kind: Kind
-    subject: str  # A notification's id, list:ID, or a record's topic/partition/offset.
+    subject: (
+        str  # A notification's id, list:ID, a consent key, or a record's topic/partition/offset.
+    )
     detail: str
+
+
+def place_of(record: KafkaRecord) -> str:
+    return str(Origin(record.topic, record.partition, record.offset))
 
 
 @dataclass(slots=True)
@@ -73,7 +88,7 @@ class Report:
         if +self.waiting:
             yield f"Still on the way: {_listed(+self.waiting)}."
         if +self.uncheckable:
-            yield f"Retention has made uncheckable: {_listed(+self.uncheckable)}."
+            yield f"Can no longer be checked: {_listed(+self.uncheckable)}."
         for kind, count in self.counts.items():
             yield f"{kind}: {count:,}"
             yield from (f"  {d.subject}: {d.detail}" for d in self.discrepancies if d.kind is kind)

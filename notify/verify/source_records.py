@@ -28,10 +28,13 @@ _SUSPECTS = "SELECT * FROM source_record WHERE id IN suspect ORDER BY id, rowid"
 class Source(IntEnum):
     LOG = 0
     TABLE = 1
-    OUTBOX = 2  # Only whether there is content: none of it is written to the file.
+    OUTBOX = 2  # Only whether there is content, and words: none of it is written to the file.
     ANSWER = 3
     DELIVERY = 4
     ATTEMPT = 5
+
+
+WITH_WORDS, WITHOUT_WORDS = b"words", b""  # What stands for content.
 
 
 class BareAnswer(Record):

@@ -1,12 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from notify.verify import groups, inputs
+from notify.verify import checks
 from notify.verify.report import Kind, Report
 from notify.verify.scratch import scratch
 from schemas import events
 from schemas.auxiliary import StoredList
-from schemas.commands import SealList
+from schemas.commands import Reject, SealList
 from schemas.log import ListMemberRefused
 from schemas.vocabulary import Error, Origin, Status
 from tests.delivery.story import DAY, NOON, Story, policy_with
@@ -46,10 +46,10 @@ def answered(digest_seq=4):
 
 def check(log, sealed=None, later=(), horizon=None):
     report = Report()
-    with scratch(inputs.SCHEMA + groups.SCHEMA) as database:
-        spanning = groups.Groups(database)
-        accounts = inputs.Inputs(policy_with().config, database, report, spanning)
-        accounts.account(map(inputs.origin_of, log))
+    with scratch(checks.SCHEMA) as database:
+        wired = checks.Checks(policy_with().config, database, report)
+        spanning = wired.groups
+        wired.inputs.note(log)
         if sealed:
             spanning.note_list(sealed)
         spanning.note_events(log, judged=True)
@@ -62,6 +62,7 @@ def test_a_list_must_account_for_every_member_once_it_is_expanded():
     expanded = StoredList(SEAL, 1, NOON + DAY)
 
     assert check([member(1), refused(2)], expanded).ok
+    assert check([member(1), Reject(Origin("list:abc", 0, 2), "", "")], expanded).ok
     assert check([member(1)], StoredList(SEAL)).ok
     assert check([member(1), refused(1)], expanded).counts == {Kind.MEMBER_UNACCOUNTED: 1}
     assert check([member(1)], expanded, horizon=NOON).uncheckable == {"lists": 1}
@@ -73,6 +74,7 @@ def test_a_list_must_account_for_every_member_once_it_is_expanded():
         ([joined("a"), names("a"), answered()], []),
         ([joined("a")], []),
         ([joined("a"), names("a"), left("a"), joined("b"), names("b"), answered()], []),
+        ([joined("a"), left("a"), joined("b"), names("b"), answered()], []),
         ([joined("a"), answered(digest_seq=1)], []),
         ([joined("a"), names("a"), joined("b", generation="2"), names("b")], []),
         ([joined("a"), answered()], [names("a")]),

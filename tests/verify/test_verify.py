@@ -1,10 +1,11 @@
 import asyncio
 import itertools
 import json
+from datetime import UTC, datetime
 
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
-from aiokafka.admin import RecordsToDelete
+from aiokafka.admin import NewTopic, RecordsToDelete
 from msgspec.structs import replace
 
 from agents.core.parking import parked_name
@@ -13,19 +14,22 @@ from agents.tables import NOTIFICATIONS
 from configuration.file import load_config
 from delivery.identity import home_partition, notification_id, outbox_id
 from notify.verify import audit
-from notify.verify.report import EXAMPLES_PER_KIND, Kind
+from notify.verify.report import EXAMPLES_PER_KIND, Kind, place_of
 from notify.verify.run import verify
-from schemas.auxiliary import StoredList
+from schemas.auxiliary import EarlyCancel, StoredList
 from schemas.commands import SealList, encode_command
+from schemas.consent import PauseRow, Switch
+from schemas.parked_record import ParkedRecord
 from schemas.vocabulary import Origin
 from streams.admin import admin_client
 from streams.client.reader import Reader, places
 from streams.table import POSITIONS_KEY, encode_row
-from tests.delivery.story import NOON, admitted, policy_with
+from tests.delivery.story import HOUR, NOON, admitted, policy_with
 from tests.harness import eventually, request
 from tests.harness.deployment import SANDBOX
 
 TABLE, LOG = "notify.tables.notifications", "notify.log"
+DIGEST = {"key": "news", "window": "1s", "max": 5}
 
 
 @pytest.fixture
@@ -40,7 +44,7 @@ def id_of(key):
 
 async def plant(deployment, topic, key, value, kafka_key=None):
     where = {"partition": home_partition(id_of(key), 2), "key": (kafka_key or id_of(key)).encode()}
-    await deployment.produce(value, topic=topic, **where)
+    return (await deployment.produce(value, topic=topic, **where))[0]
 
 
 async def latest(config, topic):
@@ -67,8 +71,11 @@ async def at_rest(config):
 async def test_each_planted_discrepancy_is_named_and_nothing_else(deployment, monkeypatch):
     service = await deployment.up()
     config = load_config(deployment.path)
-    await deployment.produce(*(request(number) for number in range(60)), b"not json")
+    people = [request(n, "eve@example.com" if n == 16 else "ada@example.com") for n in range(60)]
+    await deployment.produce(*people, b"not json")
     answers = await deployment.answers(60)
+    await deployment.cli("suppress", "add", "gone@example.com", "--tenant", "acme")
+    await deployment.rows(1, "SELECT 1 FROM suppression")
     assert (await at_rest(config)).checked["inputs"] == 61
     service.kill()
     table = await latest(config, deployment.topic(TABLE))
@@ -112,15 +119,60 @@ async def test_each_planted_discrepancy_is_named_and_nothing_else(deployment, mo
     expect("13", Kind.DIGEST_DIFFERS)
     expect("digest", Kind.TABLE_DIFFERS, Kind.CONTENT_DIFFERS)
 
+    accepted = deployment.history("14")[0]
+    origin = accepted["request"]["origin"]
+    await deployment.produce(deployment.rejected[0] | origin, topic="notify.rejected")
+    expected.add((Kind.TWO_VERDICTS, str(Origin(**origin))))
+    finished = deployment.history("15")[-1]
+    envelope = {name: finished[name] for name in ("notification_id", "generation", "tenant", "at")}
+    await plant(
+        deployment, LOG, "15", envelope | {"type": "words_deleted", "seq": finished["seq"] + 1}
+    )
+    expect("15", Kind.WORDS_KEPT, Kind.TABLE_DIFFERS)
+    item = {name: accepted[name] for name in envelope} | {"notification_id": id_of("item")}
+    summary = accepted["request"] | {"origin": {"topic": "elsewhere", "partition": 0, "offset": 0}}
+    await plant(deployment, LOG, "item", accepted | item | {"request": summary})
+    await plant(deployment, LOG, "item", item | {"type": "digest_awaited", "seq": 2})
+    expect("item", Kind.DIGEST_STRANDED, Kind.TABLE_DIFFERS, Kind.CONTENT_DIFFERS)
+    (stray,) = await deployment.produce(
+        encode_row(EarlyCancel(NOON, {})),
+        topic="notify.tables.notes",
+        partition=1 - home_partition(id_of("early"), 2),
+        key=f"cancel/{id_of('early')}".encode(),
+    )
+    expected.add((Kind.ROW_MISPLACED, place_of(stray)))
+
+    # An opt-out from an hour ago, which the table lacks, and a pause which the log does.
+    (added,) = deployment.events("suppression_added")
+    recipient = rows["16"].request.recipient
+    ignored = {"recipient": recipient, "acknowledged_at": (datetime.now(UTC) - HOUR).isoformat()}
+    await deployment.produce(added | ignored, topic=LOG, partition=home_partition(recipient, 2))
+    expect("16", Kind.ATTEMPT_FORBIDDEN)
+    await deployment.produce(
+        encode_row(PauseRow(Switch(), NOON)),
+        topic="notify.tables.consent",
+        partition=home_partition("~pause///", 2),
+        key=b"~pause///",
+    )
+    await deployment.sql("UPDATE suppression SET address = 'other@example.com'")
+    await deployment.sql("INSERT INTO pause (key, paused_at) VALUES ('~pause/acme//', now())")
+    expected |= {
+        (Kind.CONSENT_DIFFERS, recipient),
+        (Kind.CONSENT_DIFFERS, "~pause///"),
+        (Kind.POSTGRES_CONSENT_DIFFERS, added["recipient"]),
+        (Kind.POSTGRES_CONSENT_DIFFERS, "~pause/acme//"),
+    }
+
     # Each list refuses one member. Only that which is expanded, and has two, is short.
     for name, members, until in (("short", 2, NOON), ("whole", 1, NOON), ("going", 2, None)):
         seal = SealList(name, "ops", NOON, "acme", name, name, 1, members, "hash", {})
         row = encode_row(StoredList(seal, until=until))
-        await plant(deployment, "notify.tables.notes", name, row, f"list/{id_of(name)}")
+        stored = await plant(deployment, "notify.tables.notes", name, row, f"list/{id_of(name)}")
         refusal = {"type": "list_member_refused", "tenant": "acme", "at": finished["at"]}
         refusal |= {"list_id": name, "line": 1, "error": {"code": "invalid_member", "message": ""}}
         await plant(deployment, LOG, name, refusal)
     expected.add((Kind.MEMBER_UNACCOUNTED, "list:short"))
+    expected.add((Kind.CHUNK_MISSING, place_of(stored)))
 
     await deployment.sql("DELETE FROM delivery WHERE id = %s", id_of("10"))
     await deployment.sql(
@@ -140,8 +192,10 @@ async def test_each_planted_discrepancy_is_named_and_nothing_else(deployment, mo
     skipped, parked, forwarded, _ = await deployment.produce(*map(request, "apbc"), partition=0)
     topic = skipped.topic
     async with AIOKafkaProducer(bootstrap_servers=config.kafka.bootstrap) as producer:
-        for record, row in ((parked, b"{}"), (skipped, b"{}"), (skipped, None)):
-            key = PARKED_RECORDS.key(parked_name(record)).encode()
+        for record, kept in ((parked, True), (skipped, True), (skipped, False)):
+            copy = ParkedRecord(NOON, topic, 0, record.offset, 0, b"{}")
+            key = PARKED_RECORDS.key(parked_name(copy.origin)).encode()
+            row = encode_row(copy) if kept else None
             await producer.send_and_wait(deployment.topic("notify.tables.notes"), row, key, 0)
     positions = json.loads(table.get((0, POSITIONS_KEY), "{}")) | {topic: forwarded.offset + 1}
     await deployment.produce(positions, topic=TABLE, partition=0, key=POSITIONS_KEY)
@@ -177,6 +231,8 @@ async def test_each_planted_discrepancy_is_named_and_nothing_else(deployment, mo
     assert f"{id_of('2')}: its row differs from the log in provider" in printed
     assert "delivery differs from the log in attempts" in printed
     assert "and 13 more" in printed
+    assert "example.com" not in printed
+    assert report.waiting["consent_behind_in_postgres"] == 1
 
 
 async def test_a_loaded_service_balances_and_retention_raises_no_alarm(deployment):
@@ -203,11 +259,19 @@ async def test_a_loaded_service_balances_and_retention_raises_no_alarm(deploymen
         while loading and produced < 20_000:
             keys = range(produced, produced + 20)
             batch = [request(k, next(people), tenant=("acme", "globex")[k % 2]) for k in keys]
+            batch[2:8] = [each | {"digest": DIGEST} for each in batch[2:8]]
             await deployment.produce(*batch, batch[0], batch[1] | {"body": "Other"}, b"not json")
             produced += 23
             await eventually(keeping_up)
 
-    loader = asyncio.create_task(load())
+    async def change_consent():
+        while loading:
+            for command in ("add", "remove"):
+                await deployment.cli("suppress", command, "eve@example.com", "--tenant", "globex")
+            for command in ("pause", "resume"):
+                await deployment.cli(command, "--channel", "sms")
+
+    loader = asyncio.gather(load(), change_consent())
     await eventually(lambda: deployment.delivered)
     reports = [await verify(config) for _ in range(3)]
     loading = False
@@ -218,7 +282,10 @@ async def test_a_loaded_service_balances_and_retention_raises_no_alarm(deploymen
     assert any(+report.waiting for report in reports)
     whole = await at_rest(config)
     assert whole.checked["inputs"] == produced
-    assert whole.checked["notifications"] == produced * 20 // 23
+    await deployment.catch_up()
+    digests = sum("items" in event for event in deployment.events("accepted"))
+    assert digests
+    assert whole.checked["notifications"] == produced * 20 // 23 + digests
     assert not +whole.uncheckable
 
     await delete_before(config, deployment.topic(LOG), 0, 100)
@@ -230,3 +297,33 @@ async def test_a_loaded_service_balances_and_retention_raises_no_alarm(deploymen
         100,
         5,
     )
+
+
+async def test_a_request_topic_may_be_replaced_by_one_of_any_width(deployment):
+    service = await deployment.up()
+    config, topic = load_config(deployment.path), deployment.topic("notify.requests")
+    await deployment.produce(*map(request, "abc"), b"not json", partition=0)
+    await deployment.answers(3)
+    await at_rest(config)
+    service.kill()
+
+    async with admin_client(config) as admin:
+        await admin.delete_topics([topic])
+
+        async def made_again():
+            response = await admin.create_topics([NewTopic(topic, 5, 1)])
+            return not response.topic_errors[0][1]
+
+        await eventually(made_again)
+    await deployment.produce(*map(request, "cdefg"), partition=0)
+    await deployment.produce(*map(request, "hi"), b"not json", partition=4)
+    await deployment.produce(*map(request, "xj"), partition=1)
+    await delete_before(config, topic, 1, 1)
+
+    unread = await verify(config)
+    assert unread.discrepancies == []
+    assert (unread.checked["inputs"], unread.waiting["inputs_unread"]) == (0, 9)
+
+    await deployment.start()
+    await deployment.answers(10)
+    assert (await at_rest(config)).checked["inputs"] == 9
