@@ -48,7 +48,7 @@ from schemas.consent import ConsentRow, OwnerRow
 from schemas.errors import NotifyError
 from schemas.log import InputLost, InputReplaced
 from schemas.public_events import Encode
-from schemas.vocabulary import Priority
+from schemas.vocabulary import Priority, Wait
 from streams.back_pressure import BackPressure
 from streams.client.publisher import Publisher
 from streams.client.reader import Place
@@ -87,7 +87,7 @@ class Worker:
         live = self._setup = LiveSetup(setup)
         scheduler = self._scheduler = Scheduler(clock, random)
         consent = self._consent = ConsentView(
-            consent_replica, live, partitions, clock,
+            consent_replica, live, clock,
             on_rules=lambda: scheduler.broadcast(RULES_CHANGED), on_fresh=scheduler.work.set,
         )  # fmt: skip
         caps = DailyCaps(partitions, limiter, scheduler, live, clock)
@@ -135,7 +135,7 @@ class Worker:
         processor.agent(topics.webhooks, callbacks, urgent)
 
         # Timers.
-        self._held = held_digests, held_lists = HeldUntilReload(live), HeldUntilReload(live)
+        self._held = held_digests, held_lists = HeldUntilReload(), HeldUntilReload()
         processor.timer(
             0.1,
             DueNotifications(partitions, lifecycle, clock, context).tick,
@@ -195,9 +195,10 @@ class Worker:
         return self._processor.ready and self._consent.fresh
 
     def unconfigured_tenants(self) -> set[str]:
-        """Those whose messages are held because the configuration no longer has them."""
-        waiting = self._scheduler.tenants.union(*(held.tenants for held in self._held))
-        return waiting - self._setup.current.config.tenants.keys()
+        """Those with messages that wait for their tenant, route, category or template to return."""
+        gone = self._scheduler.tenants - self._setup.current.config.tenants.keys()
+        unrouted = self._scheduler.tenants_waiting_for(Wait.NOT_CONFIGURED)
+        return gone.union(unrouted, *(held.tenants for held in self._held))
 
     def failing_providers(self) -> dict[str, str]:
         return {

@@ -37,6 +37,9 @@ class _EmptyConsent:
     def switches(self):
         return ()
 
+    def changing(self):
+        return []
+
     def cancel_rules(self, tenant):
         return ()
 

@@ -20,7 +20,7 @@ from providers.base import Provider, Site
 from providers.registry import build_provider
 from schemas.config import Config
 from schemas.errors import BadInput, NotifyError
-from schemas.tenant import Condition, ProviderHistory, Rule, present_names
+from schemas.tenant import Condition, ProviderHistory, Rule, Tenant, present_names
 from schemas.validation import explain_settings
 from schemas.vocabulary import Channel
 from streams.topics import Topics
@@ -102,6 +102,10 @@ def build_setup(config: Config, site: str = "") -> Setup:
             for key, rules in routes.items()
             if rules and rules[0].when != Condition()
         },
+        tenant_versions={
+            name: _tenant_version(tenant, templates[name], hasher)
+            for name, tenant in config.tenants.items()
+        },
         site=site,
     )
     return Setup(config, policy, Topics(config), providers, before_rotation, template_files)
@@ -138,6 +142,11 @@ def _version(config: Config, templates: dict[str, Templates], hasher: Hasher) ->
     for name, tenant in rules["tenants"].items():
         tenant["templates"] = templates[name].sources
     return hasher.digest(_canonical([rules, config.tenant_names]).encode())[:8]
+
+
+def _tenant_version(tenant: Tenant, templates: Templates, hasher: Hasher) -> str:
+    rules = tenant.model_dump(include={"region", "categories", "routes"})
+    return hasher.digest(_canonical([rules, templates.sources]).encode())[:8]
 
 
 def _canonical(value: object) -> str:

@@ -15,8 +15,6 @@ from schemas.vocabulary import Channel, Dated, SuppressionReason
 LIFTED_MEMORY = timedelta(days=14)
 # Two machines' times that are closer than this do not say which came first.
 CLOCK_SKEW = timedelta(seconds=30)
-# What a view gives for a recipient whose change of consent is in Kafka, and not yet applied.
-CHANGING = RecipientRow("", "", ())
 # Recipients' keys are hex, so they never start with this.
 RULE_PREFIX = "~"
 # Lifted when a command names no reason. An opt-out, complaint or preference must be named.
@@ -31,6 +29,9 @@ class Consent(Protocol):
     def recipient(self, key: str) -> RecipientRow | None: ...
     def switches(self) -> Collection[Switch]: ...
     def cancel_rules(self, tenant: str) -> Iterable[CancelRule]: ...
+
+    def changing(self) -> Collection[str]:
+        """The recipients and notifications that a command in Kafka names, until it is applied."""
 
 
 def in_force(entry: SuppressionEntry, now: datetime) -> bool:
@@ -171,9 +172,10 @@ def _with(
 
 def _came_before(late: SuppressionEntry, entry: SuppressionEntry) -> bool:
     """For a change that may have been delayed. Where the times leave doubt, the no wins."""
-    if late.lifted:
-        return late.at <= entry.at
-    one_clock = late.by_providers_clock and entry.by_providers_clock and late.source == entry.source
+    one_source = late.source == entry.source
+    if late.lifted:  # People do send START within seconds of STOP, and it must work.
+        return late.at <= (entry.at if one_source else entry.at + CLOCK_SKEW)
+    one_clock = one_source and late.by_providers_clock and entry.by_providers_clock
     return late.at < (entry.at if one_clock else entry.at - CLOCK_SKEW)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from delivery.consent import CHANGING, in_force
+from delivery.consent import in_force
 from delivery.decision import Context
 from delivery.local_time import quiet_until
 from delivery.policy import Policy
@@ -35,13 +35,14 @@ _EXPIRED = Stop(Status.EXPIRED, Error("expired", "It could not be sent before it
 
 def check(state: Notification, context: Context) -> Stop | Hold | None:
     """The per-message gates. Pauses, caps and rates are applied to whole send queues instead."""
-    stop: Stop | Hold | None
     if stop := withdrawn(state, context):
         return stop
     request = state.request
     for call in state.calls:
         if call.opted_out:  # A late outcome of an older call can requeue it despite the opt-out.
             return _OPTED_OUT
+    if (changing := context.consent.changing()) and any(key in changing for key in _keys(state)):
+        return Hold(Wait.CONSENT_CHANGING, context.now + _CONSENT_CHANGES_WITHIN)
     if state.step and (stop := _opted_out_of_earlier_step(state, context)):
         return stop
     row = context.consent.recipient(request.recipient)
@@ -65,9 +66,13 @@ def check(state: Notification, context: Context) -> Stop | Hold | None:
     return None
 
 
-def _suppressed(row: RecipientRow, request: RequestSummary, context: Context) -> Stop | Hold | None:
-    if row is CHANGING:
-        return Hold(Wait.CONSENT_CHANGING, context.now + _CONSENT_CHANGES_WITHIN)
+def _keys(state: Notification) -> list[str]:
+    """Its id, and each recipient whose opt-out would stop it."""
+    earlier = (step.recipient for step in state.steps[: state.step])
+    return [state.id, state.request.recipient, *earlier]
+
+
+def _suppressed(row: RecipientRow, request: RequestSummary, context: Context) -> Stop | None:
     for entry in sorted(row.suppressions, key=lambda e: e.reason in _DEAD):
         if (
             in_force(entry, context.now)
@@ -91,12 +96,11 @@ def _in_category(request: RequestSummary, name: str | None, tenant: str, policy:
     return name is None or present(tenant, name) == present(tenant, request.category)
 
 
-def _opted_out_of_earlier_step(state: Notification, context: Context) -> Stop | Hold | None:
+def _opted_out_of_earlier_step(state: Notification, context: Context) -> Stop | None:
     """An opt-out ends a fallback chain, even if it comes after the next step has begun."""
     for step in state.steps[: state.step]:
         row = context.consent.recipient(step.recipient)
-        stop = _suppressed(row, step, context) if row else None
-        if isinstance(stop, Hold) or (stop and not stop.may_fall_back):
+        if row and (stop := _suppressed(row, step, context)) and not stop.may_fall_back:
             return stop
     return None
 

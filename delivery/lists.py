@@ -10,6 +10,7 @@ from delivery.addresses import normalise
 from delivery.admission import acceptance
 from delivery.identity import notification_id
 from delivery.policy import Policy
+from delivery.rejections import LONGEST_WAIT, depends_on_configuration
 from schemas.commands import AcceptRequest, Member, Reject, SealList
 from schemas.decoding import check_request, check_value
 from schemas.errors import BadInput
@@ -70,7 +71,7 @@ class Expansion:
         with suppress(Exception):  # It is what failed.
             key = self._key(member, policy)
         origin = Origin(self._topic, 0, member.line)
-        return Reject(origin, error.code, error.message, None, self._tenant, key)
+        return Reject(origin, error.code, error.message, None, self._tenant, key, self._channel)
 
     def _key(self, member: Member, policy: Policy) -> str:
         to = member.fields.get("to")
@@ -108,3 +109,14 @@ def can_be_expanded(seal: SealList, policy: Policy) -> bool:
     except BadInput:
         return False
     return True
+
+
+def held_until(seal: SealList, refusals: list[Reject], policy: Policy) -> datetime | None:
+    """Until when these members should wait for another configuration, rather than be refused."""
+    if not any(map(depends_on_configuration, refusals)):
+        return None
+    if not can_be_expanded(seal, policy):
+        # Well within the life of a rule that has cancelled or erased them.
+        return seal.at + policy.config.retention.idempotency / 2
+    behind = seal.tenant_version not in ("", policy.tenant_versions.get(seal.tenant))
+    return seal.at + LONGEST_WAIT if behind else None

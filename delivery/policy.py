@@ -34,6 +34,8 @@ class Policy:
     renames: Renames
     # For each route with conditions, a hash of them. Rule numbers compare only under the same one.
     route_conditions: Mapping[tuple[str, Channel], str]
+    # A hash of all that decides whether a tenant's request is accepted.
+    tenant_versions: Mapping[str, str]
     site: str = ""
 
     def tenant(self, name: str) -> Tenant:

@@ -10,7 +10,7 @@ from schemas.commands import Reject
 from schemas.vocabulary import PHONE_CHANNELS
 
 _FOR_WANT_OF_CONFIGURATION = frozenset(
-    {"unknown_tenant", "unknown_category", "no_route"}
+    {"unknown_tenant", "wrong_tenant", "unknown_category", "no_route"}
     | {"unknown_template", "missing_variable", "render_failed"}
 )
 LONGEST_WAIT = timedelta(minutes=10)
@@ -18,8 +18,11 @@ _SHORTEST_PAUSE = timedelta(seconds=1)
 
 
 def depends_on_configuration(rejection: Reject) -> bool:
-    if rejection.code == "invalid_address":
-        return rejection.channel in PHONE_CHANNELS  # The tenant's `region` completes a number.
+    in_a_step = (rejection.field or "").startswith("fallback.")
+    if rejection.code == "invalid_address":  # The tenant's `region` completes a number.
+        return in_a_step or rejection.channel in PHONE_CHANNELS
+    if in_a_step and (rejection.field or "").endswith(".after"):  # It needs receipts.
+        return True
     return rejection.code in _FOR_WANT_OF_CONFIGURATION
 
 

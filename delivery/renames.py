@@ -38,7 +38,7 @@ class Renames:
         return _all_names(self.categories, tenant, name)
 
     def provider_names(self, tenant: str, name: str) -> list[str]:
-        """Its present name, and then its former ones."""
+        """Its present name, and then its former ones, oldest first."""
         return _all_names(self.providers, tenant, name)
 
 

@@ -47,13 +47,15 @@ def consent_commands(
     dated: Dated = Dated.ELSEWHERE,
 ) -> list[Suppress | Unsuppress]:
     """One for each address that we may know the person by. `dated` describes `received_at`."""
-    at = received_at
+    # A repeat after a rename is still a repeat.
+    _, *former_names = policy.renames.provider_names(tenant, provider)
+    at, first_name = received_at, (*former_names, provider)[0]
     if signal.occurred_at and signal.occurred_at <= received_at:
         at, dated = signal.occurred_at, Dated.BY_PROVIDER
     kind = Unsuppress if signal.lifted else Suppress
     return [
         kind(
-            command_id=f"{provider}:{signal.event_id}",
+            command_id=f"{first_name}:{signal.event_id}",
             actor=f"provider:{provider}",
             at=at,
             tenant=tenant,

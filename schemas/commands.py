@@ -198,6 +198,7 @@ class SealList(OperatorCommand, tag="seal_list"):
     members: int
     content_hash: str
     message: dict[str, Any]  # A request's fields, other than the member's own.
+    tenant_version: str = ""  # Of the submitter's configuration: see `Policy`.
 
 
 ConsentCommand = Suppress | Unsuppress | SetSwitch | AddCancelRule

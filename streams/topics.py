@@ -83,6 +83,8 @@ class Topics:
         tables = [*map(self.changelog, TableName), self.deployment]
         return {
             **dict.fromkeys(raw, _kept_for(RAW_RETENTION)),
+            # One clock then says when each change of consent was acknowledged.
+            self.control: _kept_for(RAW_RETENTION) | {"message.timestamp.type": "LogAppendTime"},
             **dict.fromkeys(answers, _kept_for(ANSWER_RETENTION)),
             self.log: _kept_for(self._history) | {"segment.ms": _ms(30 * _DAY)},
             **dict.fromkeys(tables, _COMPACTED),

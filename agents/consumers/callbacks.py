@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
+from weakref import WeakKeyDictionary
 
 import structlog
 from msgspec.structs import replace
 
 from agents.consumers.second_opinions import SecondOpinions
-from agents.core.callbacks import CallbackReader, decode_callback
+from agents.core.callbacks import CallbackReader, decode_callback, subjects_in_callback
 from agents.core.context import LiveSetup, NewContext
 from agents.core.parking import park, parked_copy
 from agents.core.router import Router
@@ -20,7 +22,7 @@ from providers.base import BadCallback, LookUpFailed, NotYet
 from schemas.commands import Command, Reject
 from schemas.errors import describe_bug
 from schemas.parked_record import ParkedRecord
-from schemas.vocabulary import Dated
+from schemas.vocabulary import Dated, Origin
 from streams.back_pressure import BATCH_SIZE
 from streams.client.connection import KafkaRecord
 from streams.partition import Partition
@@ -45,10 +47,15 @@ class CallbacksAgent:
     ) -> None:
         self._partitions, self._setup, self._second_opinions = partitions, setup, second_opinions
         self._router, self._new_context = router, new_context
+        # Every worker holds back for a parked opt-out until our position passes it, so that waits.
+        self._unread: WeakKeyDictionary[Partition, dict[Origin, CommitFuture]] = WeakKeyDictionary()
 
     def __call__(self, partition: Partition, records: Sequence[KafkaRecord]) -> set[CommitFuture]:
         now = self._new_context().now
-        return self.read_parked(partition, [parked_copy(partition, r, now) for r in records])
+        copies = [parked_copy(partition, record, now) for record in records]
+        routed = self.read_parked(partition, copies)
+        unread = self._unread.get(partition, {})
+        return routed | {unread[each.origin] for each in copies if unread and each.origin in unread}
 
     async def unparked(self) -> AsyncIterator[tuple[Partition, Iterator[ParkedRecord]]]:
         until = stamp_reached(self._new_context().now.timestamp())
@@ -64,14 +71,19 @@ class CallbacksAgent:
         self, partition: Partition, records: Sequence[ParkedRecord]
     ) -> set[CommitFuture]:
         context = self._new_context()
-        routed = set()
+        routed, unread = set(), self._unread.setdefault(partition, {})
         for record in records:
             try:
                 commands = self._commands(partition, record, context)
             except NotYet:
                 park(partition, replace(record, retry_at=context.now))
-            else:
-                routed |= {self._router.route(command, context) for command in commands}
+                if subjects_in_callback(self._setup.current, record.value):
+                    unread.setdefault(record.origin, asyncio.get_running_loop().create_future())
+                continue
+            futures = {self._router.route(command, context) for command in commands}
+            routed |= futures
+            if unread and (read := unread.pop(record.origin, None)):
+                asyncio.gather(*futures).add_done_callback(partial(_pass_on, read))
         return routed
 
     async def _prepare(self, partition: Partition, parked: ParkedRecord) -> ParkedRecord | None:
@@ -115,6 +127,10 @@ class CallbacksAgent:
             rejection = _rejection(record, "invalid_callback", _NO_NUMBER)
             return [*reading.commands, replace(rejection, tenant=reader.tenant)]
         return reading.commands
+
+
+def _pass_on(read: CommitFuture, committed: asyncio.Future[list[bool]]) -> None:
+    read.set_result(not committed.cancelled() and all(committed.result()))
 
 
 def _rejection(record: ParkedRecord, code: str, cause: str) -> Reject:

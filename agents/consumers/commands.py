@@ -1,14 +1,26 @@
 """The agent of the command topics, which carry commands to their home partitions."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from agents.core.context import NewContext
+from agents.core.dedup import may_be_forgotten
 from agents.handlers.commands import CommandHandlers
 from delivery.identity import record_fingerprint
 from delivery.partitioning import home_of
-from schemas.commands import Command, Reject, decode_command
+from schemas.commands import (
+    AcceptRequest,
+    Command,
+    Reject,
+    SetSwitch,
+    Suppress,
+    Unsuppress,
+    decode_command,
+)
+from schemas.vocabulary import Dated
 from streams.client.connection import KafkaRecord
 from streams.partition import Partition
 from streams.positions import CommitFuture
@@ -24,18 +36,34 @@ class CommandsAgent:
         context = self._new_context()
         partitions = context.policy.config.kafka.partitions
         commands = (_read(partition, record, partitions) for record in records)
-        results = (self._handlers.apply(partition, command, context) for command in commands)
+        results = (self._handlers.apply(partition, c, context) for c in commands if c)
         return {future for future in results if future}
 
 
-def _read(partition: Partition, record: KafkaRecord, partitions: int) -> Command:
+def _read(partition: Partition, record: KafkaRecord, partitions: int) -> Command | None:
     """Only we write these topics, but a stray record must not stop a partition."""
     try:
         command = decode_command(record.value or b"")
         if home_of(command, partitions) == record.partition:
-            return command
+            return _as_read(partition, command, record)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass
     cause = "the record is not a command for this partition"
     fingerprint = record_fingerprint(record.timestamp, record.value)
     return Reject(partition.origin_of(record), "invalid_command", cause, fingerprint=fingerprint)
+
+
+def _as_read(partition: Partition, command: Command, record: KafkaRecord) -> Command | None:
+    if isinstance(command, AcceptRequest):
+        # A mirror repeats old commands, and a list's member has only its row to stop a repeat.
+        mirrored = partition.positions.epoch(record.topic)
+        return None if mirrored and may_be_forgotten(partition, _written_at(record)) else command
+    if isinstance(command, SetSwitch) or (
+        isinstance(command, Suppress | Unsuppress) and command.dated is Dated.ON_ARRIVAL
+    ):
+        return replace(command, at=_written_at(record))
+    return command
+
+
+def _written_at(record: KafkaRecord) -> datetime:
+    return datetime.fromtimestamp(record.timestamp / 1000, UTC)

@@ -3,6 +3,7 @@
 Our HTTP edge does this as a callback arrives. Workers do it for those that other edges publish.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from agents.core.unapplied import Subject, subject_of
 from configuration.setup import Setup
 from delivery.identity import notification_of
 from delivery.signals import consent_commands, is_stop_or_start
@@ -94,3 +96,16 @@ class CallbackReader:
             elif is_stop_or_start(event):
                 reading.numberless_stop = True
         return reading
+
+
+def subjects_in_callback(setup: Setup, value: bytes | None) -> list[Subject]:
+    """What must wait for a record of `notify.webhooks`. Few say no, so only those are verified."""
+    with suppress(Exception):  # Its owner rejects one that cannot be read.
+        callback = decode_callback(value)
+        reader = CallbackReader(setup, callback.tenant, callback.provider)
+        commands = reader.read(callback, callback.received_at, Dated.ELSEWHERE).commands
+        if subjects := list(filter(None, map(subject_of, commands))):
+            with suppress(NotYet):
+                reader.verify(callback)
+        return subjects
+    return []

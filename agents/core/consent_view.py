@@ -5,20 +5,17 @@ has applied yet holds only the messages that it concerns, so a dead owner stops 
 """
 
 import asyncio
-from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import msgspec
 
-from agents.core.callbacks import CallbackReader, decode_callback
+from agents.core.callbacks import subjects_in_callback
 from agents.core.context import LiveSetup
-from agents.core.unapplied import Unapplied, binds_sends
-from delivery.consent import CHANGING, RULE_PREFIX
+from agents.core.unapplied import Subject, Unapplied, subject_of
+from delivery.consent import RULE_PREFIX
 from delivery.identity import home_partition
-from providers.base import NotYet
-from schemas.commands import Command, decode_command
+from schemas.commands import decode_command
 from schemas.consent import CancelRule, ConsentRow, OwnerRow, PauseRow, RecipientRow, Switch
-from schemas.vocabulary import Dated
 from streams.client.connection import KafkaRecord
 from streams.clock import Clock
 from streams.replica import Replica
@@ -35,13 +32,12 @@ class ConsentView:
         self,
         replica: Replica[ConsentRow],
         setup: LiveSetup,
-        owned: Container[int],
         clock: Clock,
         *,
         on_rules: Callable[[], None],
         on_fresh: Callable[[], None],
     ) -> None:
-        self._replica, self._setup, self._owned, self._clock = replica, setup, owned, clock
+        self._replica, self._setup, self._clock = replica, setup, clock
         self._on_rules, self._on_fresh = on_rules, on_fresh
         self._topics = setup.current.topics
         self._partitions = setup.current.config.kafka.partitions
@@ -53,8 +49,6 @@ class ConsentView:
         self._checked = asyncio.Event()
 
     def recipient(self, key: str) -> RecipientRow | None:
-        if key in self._unapplied.recipients:
-            return CHANGING
         # The gates ask three times for each send, and nearly everyone has no row.
         if key in self._unlisted:
             return None
@@ -72,11 +66,12 @@ class ConsentView:
     def cancel_rules(self, tenant: str) -> Iterable[CancelRule]:
         return self._cancel_rules.get(tenant, ())
 
+    def changing(self) -> Collection[str]:
+        return self._unapplied.keys
+
     @property
     def fresh(self) -> bool:
-        # A cancel or an erasure changes the notification itself, so we must have applied ours.
-        applied_until = self._unapplied.applied_until(self._topics.control, self._owned)
-        return self._clock.monotonic() - min(self._replica.complete_as_of, applied_until) < MAX_AGE
+        return self._clock.monotonic() - self._replica.complete_as_of < MAX_AGE
 
     async def caught_up(self) -> None:
         """Wait until it holds everything that has committed by now."""
@@ -98,11 +93,11 @@ class ConsentView:
 
     def inputs_arrived(self, records: Sequence[KafkaRecord]) -> None:
         place, rules = (records[0].topic, records[0].partition), len(self._unapplied.rules)
-        read = _command_in if place[0] == self._topics.control else self._commands_in_callback
-        applied, absent_at = self._replica.applied(*place), self._replica.complete_as_of
+        commands, applied = place[0] == self._topics.control, self._replica.applied(*place)
+        subjects_in = _subjects_in_command if commands else self._subjects_in_callback
         for record in records:
-            for command in read(record) if record.offset >= applied else ():
-                self._unapplied.add(place, record.offset, command, absent_at)
+            for subject in subjects_in(record) if record.offset >= applied else ():
+                self._unapplied.add(place, record.offset, subject)
         if len(self._unapplied.rules) != rules:
             self._load_rules()
 
@@ -114,25 +109,16 @@ class ConsentView:
         # Only now for callbacks: their commands go to other partitions, which may be read later.
         self._drop_applied([self._topics.control, self._topics.webhooks], rules_changed=False)
         self._checked.set()
+        self._on_fresh()
 
     def _drop_applied(self, topics: list[str], rules_changed: bool) -> None:
         rules = len(self._unapplied.rules)
         self._unapplied.drop(topics, self._replica.applied)
         if rules_changed or len(self._unapplied.rules) != rules:
             self._load_rules()
-        self._on_fresh()
 
-    def _commands_in_callback(self, record: KafkaRecord) -> list[Command]:
-        """Its owner rejects one that cannot be read. Few say no, so only those are verified."""
-        with suppress(Exception):
-            callback = decode_callback(record.value)
-            reader = CallbackReader(self._setup.current, callback.tenant, callback.provider)
-            commands = reader.read(callback, callback.received_at, Dated.ELSEWHERE).commands
-            if binding := list(filter(binds_sends, commands)):
-                with suppress(NotYet):
-                    reader.verify(callback)
-                return binding
-        return []
+    def _subjects_in_callback(self, record: KafkaRecord) -> list[Subject]:
+        return subjects_in_callback(self._setup.current, record.value)
 
     def _load_rules(self) -> None:
         self._switches, self._cancel_rules = [], {}
@@ -146,9 +132,9 @@ class ConsentView:
         self._on_rules()
 
 
-def _command_in(record: KafkaRecord) -> list[Command]:
+def _subjects_in_command(record: KafkaRecord) -> list[Subject]:
     try:
-        command = decode_command(record.value or b"")
+        subject = subject_of(decode_command(record.value or b""))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return []
-    return [command] if binds_sends(command) else []
+    return [subject] if subject else []

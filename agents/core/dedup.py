@@ -1,6 +1,6 @@
 """De-duplication records: what keeps a command that comes again from taking effect again."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from agents.stores import FORGOTTEN_KEYS, SEEN_COMMANDS
 from delivery import lists
@@ -24,8 +24,8 @@ def first_time(partition: Partition, name: str, context: Context) -> bool:
     return True
 
 
-def was_rejected(partition: Partition, origin: Origin) -> bool:
-    """For a record that opened no notification. It may be read again under other settings."""
+def has_verdict(partition: Partition, origin: Origin) -> bool:
+    """For a record that opened no notification, and may be read again under other settings."""
     return SEEN_COMMANDS.has(partition, str(origin))
 
 
@@ -57,9 +57,12 @@ def record_forgotten_key(partition: Partition, state: Notification, context: Con
 
 def may_repeat_a_forgotten_key(partition: Partition, command: AcceptRequest) -> bool:
     """It was admitted in time, and then waited: for its schema, or in a command topic."""
-    forgotten = FORGOTTEN_KEYS.get(partition, "")
-    return (
-        forgotten is not None
-        and command.request.requested_at < forgotten.held_until
-        and not (command.items or lists.list_of(command.request.origin))
+    return may_be_forgotten(partition, command.request.requested_at) and not (
+        command.items or lists.list_of(command.request.origin)
     )
+
+
+def may_be_forgotten(partition: Partition, asked_at: datetime) -> bool:
+    """Whether a notification that was asked for then may have finished, and lost its row."""
+    forgotten = FORGOTTEN_KEYS.get(partition, "")
+    return forgotten is not None and asked_at < forgotten.held_until

@@ -1,9 +1,17 @@
 """Rows whose work this worker's configuration cannot do, such as a removed tenant's list."""
 
+from datetime import datetime
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from agents.core.context import LiveSetup
+from delivery.decision import Context
 from streams.partition import Partition
+
+
+class _Held(NamedTuple):
+    tenant: str
+    version: str  # Of the configuration that could not serve it.
+    until: datetime | None
 
 
 class HeldUntilReload:
@@ -12,18 +20,22 @@ class HeldUntilReload:
     Nothing is written: the partition's next owner finds them in the queue again.
     """
 
-    def __init__(self, setup: LiveSetup) -> None:
-        self._setup = setup
-        # By row: its tenant, and the version of the configuration that could not serve it.
-        self._held: WeakKeyDictionary[Partition, dict[str, tuple[str, str]]] = WeakKeyDictionary()
+    def __init__(self) -> None:
+        self._held: WeakKeyDictionary[Partition, dict[str, _Held]] = WeakKeyDictionary()
 
-    def hold(self, partition: Partition, name: str, tenant: str, version: str) -> None:
-        self._held.setdefault(partition, {})[name] = tenant, version
+    def hold(
+        self, partition: Partition, name: str, tenant: str, version: str, until: datetime | None
+    ) -> None:
+        self._held.setdefault(partition, {})[name] = _Held(tenant, version, until)
 
-    def release(self, partition: Partition) -> list[str]:
-        """Those that were held under another configuration than the one in force."""
-        held, version = self._held.get(partition, {}), self._setup.current.policy.version
-        names = [name for name, (_, under) in held.items() if under != version]
+    def release(self, partition: Partition, context: Context) -> list[str]:
+        """Those that were held under another configuration, or for long enough."""
+        held = self._held.get(partition, {})
+        names = [
+            name
+            for name, (_, version, until) in held.items()
+            if version != context.policy.version or (until and until <= context.now)
+        ]
         for name in names:
             del held[name]
         return names
@@ -31,4 +43,4 @@ class HeldUntilReload:
     @property
     def tenants(self) -> set[str]:
         rows = (held for partition, held in self._held.items() if partition.ready)
-        return {tenant for held in rows for tenant, _ in held.values()}
+        return {each.tenant for held in rows for each in held.values()}

@@ -17,14 +17,6 @@ def parked_name(origin: Origin) -> str:
     return f"{name}/{origin.epoch}" if origin.epoch else name
 
 
-def parked_origin(key: bytes | None) -> Origin | None:
-    """The input record that a row of the auxiliary table holds, if it holds one."""
-    if not key or not key.startswith(PARKED_RECORDS.prefix.encode()):
-        return None
-    topic, partition, offset, *epoch = PARKED_RECORDS.name(key.decode()).split("/")
-    return Origin(topic, int(partition), int(offset, 16), *map(int, epoch))
-
-
 def parked_copy(partition: Partition, record: KafkaRecord, now: datetime) -> ParkedRecord:
     return ParkedRecord(
         now,

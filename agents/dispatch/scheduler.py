@@ -15,7 +15,7 @@ from agents.core.lifecycle import Blocked
 from agents.dispatch.queues import HEAD_SIZE, QueueGroup, SendQueue, Waiter
 from agents.tables import NOTIFICATIONS
 from delivery.schedule import SendQueueId
-from schemas.vocabulary import Priority
+from schemas.vocabulary import Priority, Wait
 from streams.clock import Clock
 from streams.partition import Partition
 
@@ -193,6 +193,10 @@ class Scheduler:
     @property
     def tenants(self) -> set[str]:
         return {group_id.tenant for group_id in self._groups}
+
+    def tenants_waiting_for(self, reason: Wait) -> set[str]:
+        groups = self._groups.values()
+        return {g.id.tenant for g in groups if g.blocked and g.blocked.reason is reason}
 
     def waiting_since(self) -> Iterator[tuple[Priority, float]]:
         """For each queue, its lane and when its first notification joined it."""

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from agents.core.dedup import (
     first_time,
+    has_verdict,
     may_repeat_a_forgotten_key,
     rejected_in_a_replaced_topic,
     remember_rejection,
-    was_rejected,
 )
 from agents.core.lifecycle import Lifecycle
 from agents.core.outputs import Outputs
@@ -39,7 +39,7 @@ class Acceptance:
         origin = command.request.origin
         # Only the first request for a key leaves its origin in the row.
         if known is None:
-            if was_rejected(partition, origin):
+            if has_verdict(partition, origin):
                 return
         elif known.request.origin == origin or not first_time(partition, str(origin), context):
             return

@@ -29,7 +29,7 @@ class Digests:
                 full = len(digest.items) >= digest.terms.max
                 if full and digests.can_be_written(digest.tenant, digest.terms, context.policy):
                     close_digest(partition, digest, context)
-            case ClaimItem() if not self._consent.fresh:
+            case ClaimItem(item) if not self._consent.fresh or item in self._consent.changing():
                 # A claimed item cannot be cancelled, so any cancel must be known first.
                 send_after_commit(partition, command, context)
             case ClaimItem():

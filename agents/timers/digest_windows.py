@@ -27,11 +27,11 @@ class DigestWindows:
         until = stamp_reached(context.now.timestamp())
         for partition in self._partitions.values():
             due = OPEN_DIGESTS.take(partition, DIGEST_WINDOWS, _BATCH_SIZE, until)
-            for name in (*due, *self._held.release(partition)):
+            for name in (*due, *self._held.release(partition, context)):
                 digest = OPEN_DIGESTS.get(partition, name)
                 if digest is None or digest.closes_at > context.now:
                     continue
                 if can_be_written(digest.tenant, digest.terms, context.policy):
                     close_digest(partition, digest, context)
                 else:
-                    self._held.hold(partition, name, digest.tenant, context.policy.version)
+                    self._held.hold(partition, name, digest.tenant, context.policy.version, None)

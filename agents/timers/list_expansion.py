@@ -12,9 +12,9 @@ from agents.core.router import Router
 from agents.handlers.lists import chunk_name
 from agents.stores import LIST_CHUNKS, SEALED_LISTS
 from agents.tables import TO_EXPAND
-from delivery.lists import Expansion, can_be_expanded
+from delivery.lists import Expansion, held_until
 from delivery.policy import Policy
-from schemas.commands import AcceptRequest, Member, Reject
+from schemas.commands import AcceptRequest, Member, Reject, SealList
 from schemas.errors import BadInput, describe_bug
 from schemas.vocabulary import Error
 from streams.back_pressure import BATCH_SIZE, BackPressure
@@ -24,7 +24,7 @@ from streams.processor import Spawn
 
 log = structlog.get_logger()
 _LISTS_PER_TICK = 100
-_HELD = "the configuration no longer has its tenant, category, template or route"
+_HELD = "this configuration lacks its tenant, category, template or route"
 
 
 class ListExpansion:
@@ -48,9 +48,10 @@ class ListExpansion:
         self._expanding: set[tuple[Partition, str]] = set()
 
     async def tick(self) -> None:
+        context = self._new_context()
         for partition in self._partitions.values():
             sealed = SEALED_LISTS.take(partition, TO_EXPAND, _LISTS_PER_TICK)
-            for name in (*sealed, *self._held.release(partition)):
+            for name in (*sealed, *self._held.release(partition, context)):
                 if (partition, name) not in self._expanding:
                     self._expanding.add((partition, name))
                     self._spawn(self._expand(partition, name))
@@ -58,32 +59,27 @@ class ListExpansion:
     async def _expand(self, partition: Partition, name: str) -> None:
         sealed = SEALED_LISTS.get(partition, name)
         if sealed and not sealed.until:
-            seal = sealed.seal
-            expansion = Expansion(seal.list_id, seal.key, seal.message, seal.at)
             finishing: asyncio.Task[None] | None = None  # The last chunk commits during the next.
-            for index in range(sealed.next_chunk, seal.chunks):
-                chunk = chunk_name(seal.list_id, index)
-                policy = self._new_context().policy
-                expandable = can_be_expanded(seal, policy)
-                if expandable:
-                    routed = await self._expand_chunk(partition, expansion, chunk, policy)
+            for index in range(sealed.next_chunk, sealed.seal.chunks):
+                routed = await self._expand_chunk(partition, name, sealed.seal, index)
+                if routed is None:
+                    break
                 if finishing:
                     await finishing
-                if not expandable:
-                    log.warning("list.held", list_id=seal.list_id, cause=_HELD)
-                    self._held.hold(partition, name, seal.tenant, policy.version)
-                if not (expandable and partition.ready):
+                if not partition.ready:
                     break
                 finishing = self._spawn(self._finish_chunk(partition, name, index, routed))
-            if finishing:
+            if finishing and routed is not None:  # A held list must be free to start again.
                 await finishing
         self._expanding.discard((partition, name))
 
     async def _expand_chunk(
-        self, partition: Partition, expansion: Expansion, name: str, policy: Policy
-    ) -> set[CommitFuture]:
-        chunk = LIST_CHUNKS.get(partition, name)
+        self, partition: Partition, name: str, seal: SealList, index: int
+    ) -> set[CommitFuture] | None:
+        """None if the list must wait for another configuration."""
+        chunk = LIST_CHUNKS.get(partition, chunk_name(seal.list_id, index))
         members = chunk.members if chunk else []
+        expansion = Expansion(seal.list_id, seal.key, seal.message, seal.at)
         routed = set()
         for start in range(0, len(members), BATCH_SIZE):
             await asyncio.sleep(0)
@@ -91,8 +87,15 @@ class ListExpansion:
             if not partition.ready:
                 break
             context = self._new_context()
-            for member in members[start : start + BATCH_SIZE]:
-                routed.add(self._router.route(_command(expansion, member, policy), context))
+            policy, batch = context.policy, members[start : start + BATCH_SIZE]
+            commands = [_command(expansion, member, policy) for member in batch]
+            refusals = [command for command in commands if isinstance(command, Reject)]
+            until = held_until(seal, refusals, policy) if refusals else None
+            if until and until > context.now:
+                log.warning("list.held", list_id=seal.list_id, cause=_HELD)
+                self._held.hold(partition, name, seal.tenant, policy.version, until)
+                return None
+            routed |= {self._router.route(command, context) for command in commands}
         return routed
 
     async def _finish_chunk(

@@ -36,7 +36,7 @@ class Client:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.publisher = Publisher(setup.config.kafka)
+        self.publisher = Publisher(setup.config.kafka, setup.topics.request_topics)
         self.log = LogWatch(setup.config.kafka, setup.topics.log)
         self._stack = AsyncExitStack()
 

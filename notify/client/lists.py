@@ -115,6 +115,7 @@ async def submit_list(
         members=count,
         content_hash=setup.policy.hasher.digest(content.digest()),
         message=message,
+        tenant_version=setup.policy.tenant_versions[tenant],
     )
     sealed = await client.execute(seal, ListSealed)
     for _ in range(_SEAL_TRIES - 1):

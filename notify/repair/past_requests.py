@@ -63,6 +63,9 @@ class Suppressions(dict[str, RecipientRow]):
     def switches(self) -> list[Switch]:
         return []
 
+    def changing(self) -> list[str]:
+        return []
+
     def cancel_rules(self, tenant: str) -> list[CancelRule]:
         return []
 

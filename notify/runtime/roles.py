@@ -74,7 +74,7 @@ async def _run_worker(
             breakers = worker.failing_providers()
             return {
                 "tables": Check(joining, vital=True),
-                "tenants": Check(f"holding messages of unconfigured {held}" if held else None),
+                "tenants": Check(f"holding unconfigured messages of {held}" if held else None),
                 **{f"breaker:{name}": Check(error) for name, error in breakers.items()},
             }
 

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any, Self
 
 import structlog
+from aiokafka.errors import UnknownTopicOrPartitionError
 
 from schemas.config import Kafka
 from streams.client.connection import KAFKA_ERRORS, abandon
@@ -19,8 +21,9 @@ _MAX_WAITING_BYTES = 8 * 1024 * 1024
 class Publisher:
     """After an error it sends the batch again, so whoever reads it must tolerate repeats."""
 
-    def __init__(self, kafka: Kafka) -> None:
-        self._kafka = kafka
+    def __init__(self, kafka: Kafka, any_width: Collection[str] = ()) -> None:
+        """In the `any_width` topics, a partition that does not exist stands for one that does."""
+        self._kafka, self._any_width = kafka, any_width
         self._producer: Any = None
         self._waiting: dict[tuple[str, int], list[tuple[bytes | None, bytes]]] = defaultdict(list)
         self._waiting_bytes = 0
@@ -77,7 +80,7 @@ class Publisher:
                 if self._producer is None:
                     self._producer = new_producer(self._kafka)
                     await self._producer.start()
-                await write(self._producer, records)
+                await write(self._producer, await self._placed(records))
         except KAFKA_ERRORS as error:
             if not self.failing:
                 log.warning("kafka.publish_failed", error=repr(error))
@@ -86,6 +89,16 @@ class Publisher:
             return False
         self.failing = False
         return True
+
+    async def _placed(self, records: dict[tuple[str, int], Any]) -> dict[tuple[str, int], Any]:
+        placed: dict[tuple[str, int], Any] = defaultdict(list)
+        for (topic, partition), pairs in records.items():
+            count = len(await self._producer.partitions_for(topic))
+            # aiokafka would fail an assertion.
+            if not count or (partition >= count and topic not in self._any_width):
+                raise UnknownTopicOrPartitionError(f"{topic} has no partition {partition}")
+            placed[topic, partition % count] += pairs
+        return placed
 
     async def _drop_producer(self) -> None:
         producer, self._producer = self._producer, None

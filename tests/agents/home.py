@@ -59,7 +59,7 @@ class Home:
         self.lifecycle = Lifecycle(outputs, SimpleNamespace(enqueue=lambda *arguments: None))
         self.clock = Clock(*[lambda: self.now.timestamp()] * 2)
         silence = ReceiptSilence(self.clock)
-        consent = SimpleNamespace(fresh=True)
+        consent = SimpleNamespace(fresh=True, changing=tuple)
         self.commands = CommandHandlers(self.lifecycle, outputs, consent, silence, None, None)
         self.opened_at = self.clock.monotonic()
 

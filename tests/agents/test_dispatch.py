@@ -2,11 +2,12 @@
 
 from datetime import timedelta
 
+from delivery.identity import home_partition
 from schemas.commands import SetSwitch
 from schemas.consent import Switch
 from tests.delivery.story import MINUTE, SECOND
 from tests.simulation.clock import SimulatedClock
-from tests.simulation.company import SECONDS_PER_SEND, Edition
+from tests.simulation.company import PARTITIONS, SECONDS_PER_SEND, UNROUTED, Edition, hash_of
 from tests.simulation.world import World
 
 
@@ -120,3 +121,36 @@ def test_a_new_owner_sends_the_backlog_that_a_stopped_worker_left():
 
     assert len(day.cluster.hosts) == 2
     assert sorted(day.order) == named("key", 10)
+
+
+def test_messages_that_have_lost_their_route_hold_up_none_that_shared_their_queue():
+    day = Day("plain")
+    day.switch(5, Switch("plain"), True)
+    day.ask(10, "plain", named("unrouted", 6), UNROUTED)
+    day.ask(15, "plain", named("routed", 6))
+    day.at(20, day.reload, Edition(unrouted=UNROUTED))
+    day.switch(60, Switch("plain"), False)
+    day.at(200, day.reload, Edition())
+    day.run()
+
+    assert max(map(day.called_at, named("routed", 6))) < 70
+    assert min(map(day.called_at, named("unrouted", 6))) > 200
+
+
+def test_a_dead_owners_unapplied_stop_holds_what_the_living_would_send():
+    day = Day("plain")
+    day.cluster.start_worker()
+    day.cluster.start_worker()
+
+    def owner_of_consent():
+        home = home_partition(hash_of("plain", "ada@example.com"), PARTITIONS)
+        return next(host for host in day.cluster.living if home in host.partitions)
+
+    day.at(30, lambda: owner_of_consent().kill())
+    day.at(30.1, day.reply_stop, "plain", "ada@example.com")
+    day.ask(33, "plain", named("stopped", 9))
+    day.run()
+
+    assert day.clock.seen["ends_suppressed"] == 9
+    assert day.clock.seen["waits_consent_changing"]
+    assert day.calls == []

@@ -63,6 +63,9 @@ class Consent:
     def switches(self):
         return self.paused
 
+    def changing(self):
+        return []
+
     def cancel_rules(self, tenant):
         return self.rules
 

@@ -13,8 +13,9 @@ OURS, PROVIDERS, OTHER = Dated.ON_ARRIVAL, Dated.BY_PROVIDER, Dated.ELSEWHERE
 def scopes_in_force(*changes):
     row = None
     for kind, seconds, dated, scope in changes:
+        source = "api" if dated is OURS else "provider:main"
         at, reason = NOON + seconds * SECOND, SuppressionReason.OPT_OUT
-        command = kind("id", "source", at, "acme", "hash", "+1", reason, scope, dated=dated)
+        command = kind("id", source, at, "acme", "hash", "+1", reason, scope, dated=dated)
         row, _ = consent.change(row, command, NOON + HOUR)
     return {entry.scope for entry in row.suppressions if consent.in_force(entry, NOON + HOUR)}
 
@@ -32,6 +33,21 @@ def scopes_in_force(*changes):
 )
 def test_an_opt_out_loses_only_to_a_lift_that_certainly_came_later(lift, stop, suppressed):
     changes = [(Unsuppress, *lift, Channel.SMS), (Suppress, *stop, Channel.SMS)]
+
+    assert bool(scopes_in_force(*changes)) is suppressed
+
+
+@pytest.mark.parametrize(
+    ("stop", "lift", "suppressed"),
+    [
+        ((3, OURS), (5, OTHER), True),
+        ((3, OURS), (5, PROVIDERS), True),
+        ((3, OURS), (60, OTHER), False),
+        ((3, OTHER), (5, OTHER), False),
+    ],
+)
+def test_a_late_lift_undoes_another_sources_opt_out_only_if_certainly_later(stop, lift, suppressed):
+    changes = [(Suppress, *stop, Channel.SMS), (Unsuppress, *lift, Channel.SMS)]
 
     assert bool(scopes_in_force(*changes)) is suppressed
 

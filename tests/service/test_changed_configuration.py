@@ -28,6 +28,7 @@ async def test_a_message_that_has_lost_its_route_holds_up_no_other(deployment):
     await eventually(lambda: deployment.history("french")[-1].get("reason") == "not_configured")
     await deployment.produce(*(request(n, f"+1415555{n:04}") for n in range(40)))
     assert "french" not in await deployment.answers(40)
+    await service.until("degraded")
 
     await reloaded(deployment, service, providers | {"routes": {"sms": rules}})
     assert (await deployment.answers(41))["french"]["provider"] == "a"
@@ -122,3 +123,20 @@ async def test_renames_keep_keys_opt_outs_pauses_and_receipts(deployment, twilio
         "2": ("store", "suppressed"),
     }
     assert [message.to for message in twilio.accepted] == ["+14155550000", "+14155550003"]
+
+
+async def test_a_lists_members_wait_for_a_route_that_only_its_submitter_has_yet(deployment):
+    def routed(*countries):
+        return SANDBOX | {"routes": {"sms": [{"when": {"country": [*countries]}, "use": "main"}]}}
+
+    await deployment.create(routed("US"))
+    worker = await deployment.start("--roles", "worker")
+    older, deployment.path = deployment.path, deployment.path.with_name("newer.yaml")
+    deployment.configure(routed("US", "FR"))
+    (members := deployment.directory / "people.csv").write_text(f"to\n{FRENCH}\n")
+
+    await deployment.cli("list", members, "--key=k", "--channel=sms", "--body=Hi", "--no-wait")
+    await worker.until("degraded")
+    shutil.copy(deployment.path, older)
+
+    assert [a["status"] for a in (await deployment.answers(1)).values()] == ["delivered"]

@@ -82,6 +82,10 @@ class Host:
         self.tables = by_changelog(cluster.setup.topics)
         self._running = self.process.start(self._run())
 
+    @property
+    def partitions(self):
+        return self._processor.partitions
+
     def shards(self, number):
         return self._disk.shards(self.tables, number)
 

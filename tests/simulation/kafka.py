@@ -112,7 +112,10 @@ class Publisher:
 
     async def _write(self, topic, partition, pair):
         clock = self._clock
-        await (clock.sleep(10, 300) if clock.fault("late_command", 0.08) else clock.sleep(0.001, 1))
+        delay = clock.span(10, 300) if clock.fault("late_command", 0.08) else clock.span(0.001, 1)
+        if b'"end_call"' in pair[1]:  # Its call keeps its slot until Kafka has this.
+            self._host.disturb(delay.total_seconds())
+        await asyncio.sleep(delay.total_seconds())
         while self._broker.down_since:
             await asyncio.sleep(5)
         self._broker.append(partition, {topic: [pair]})

@@ -15,7 +15,6 @@ from agents.tables import NOTIFICATIONS
 from agents.timers.pruning import RowPruning
 from agents.worker import Worker
 from delivery import (
-    consent,
     decide,
     decision,
     digests,
@@ -205,20 +204,8 @@ def nothing_happens_later(method):
     return nothing
 
 
-def nothing_binds(binds_sends):
-    return lambda command: False
-
-
-def nothing_is_remembered(was_rejected):
+def nothing_is_remembered(has_verdict):
     return lambda *arguments: False
-
-
-def the_later_time_always_wins(merge):
-    def by_time(held, new, dated):
-        later = any(e.at > new.at and e.category == new.category for e in held)
-        return held if later else merge(held, new, dated)
-
-    return by_time
 
 
 def slots_are_never_full(full):
@@ -291,20 +278,18 @@ IN_THE_WORKER = [
     (DailyCaps, "share", nothing_happens, LIMITED, {"capped": 1}),
     (Worker, "reload", nothing_happens, WORDS, {"reload": 1, "template": 1}),
     (RowPruning, "tick", nothing_happens_later, LOST, {}),
-    (consent_view, "binds_sends", nothing_binds, NO, {"pause": 0.6, "kill": 0.5, "scheduled": 0.5}),
     (
-        *(decide, "reroute", nothing_happens, FAIR),
-        {"reload": 1, "route_removed": 1, "scheduled": 0.6, "plain": 1},
+        consent_view,
+        "subject_of",
+        nothing_happens,
+        NO,
+        {"pause": 0.6, "kill": 0.5, "scheduled": 0.5},
     ),
     (
-        *(acceptance, "was_rejected", nothing_is_remembered, LOST),
+        *(acceptance, "has_verdict", nothing_is_remembered, LOST),
         {"reload": 1, "route_removed": 1, "repeated_command": 1, "commit_lost": 0.2},
     ),
     (lifecycle, "delete_spent_words", nothing_happens, PRIVATE, {"callbacks": 1}),
-    (
-        *(consent, "_with", the_later_time_always_wins, NO),
-        {"plain": 1, "suppression": 1, "clock_is_wrong": 1},
-    ),
 ]
 
 

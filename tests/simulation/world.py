@@ -15,7 +15,15 @@ from schemas.vocabulary import Channel, Dated, Evidence, Origin, SuppressionReas
 from tests.delivery.story import SECOND
 from tests.simulation.clock import SimulatedClock
 from tests.simulation.cluster import Cluster
-from tests.simulation.company import PARTITIONS, ROUTES, UNROUTED, WORDINGS, Edition, setup_of
+from tests.simulation.company import (
+    PARTITIONS,
+    PEOPLE,
+    ROUTES,
+    UNROUTED,
+    WORDINGS,
+    Edition,
+    setup_of,
+)
 from tests.simulation.judge import Judge
 from tests.simulation.observations import Asked
 from tests.simulation.operators import Operators
@@ -94,11 +102,15 @@ class World:
         event_id = self.operators.fields()["command_id"]
         signal = ConsentSignal(Channel(channel), address, SuppressionReason.OPT_OUT, event_id)
         provider, policy, now = ROUTES[tenant][0], self.cluster.setup.policy, self.clock.now
+        if address not in PEOPLE:
+            return
         [command] = consent_commands(signal, tenant, provider, now, policy, Dated.ON_ARRIVAL)
         if self.clock.fault("stop_through_another_edge", 0.5):
             self.judge.acknowledged(command)
             body = msgspec.json.encode(signal).decode()
-            self._publish_callback(Callback(tenant, provider, "stop", {}, body, now))
+            new_key = self.clock.fault("stop_needs_a_certificate", 0.4)
+            headers = {"certificate": event_id} if new_key else {}
+            self._publish_callback(Callback(tenant, provider, "stop", headers, body, now))
         else:
             self.command(command)
 

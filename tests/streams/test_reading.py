@@ -18,6 +18,11 @@ NUMBERS = Table("numbers", int)
 TOPIC = "notify.tables.consent"
 
 
+def listener(completed=lambda: None):
+    ignored = dict.fromkeys(("rows_changed", "inputs_forgotten"), lambda *arguments: None)
+    return SimpleNamespace(completed=completed, **ignored)
+
+
 @pytest.fixture
 async def kafka(deployment):
     await deployment.create(watch=False)
@@ -35,7 +40,7 @@ async def test_a_reader_gives_up_on_an_absent_broker_and_a_replica_outlasts_it(
 ):
     topic, broker = deployment.topic(TOPIC), stack.servers["kafka-1"]
     replica = Replica(kafka, topic, NUMBERS, state)
-    following = asyncio.create_task(replica.follow(lambda records: None, lambda: None))
+    following = asyncio.create_task(replica.follow(listener()))
     await deployment.produce(b"1", topic=TOPIC, key=b"before", partition=0)
     await eventually(lambda: replica.get(0, "before"))
 
@@ -60,7 +65,7 @@ async def test_a_replica_that_is_ahead_of_its_topic_starts_again(kafka, deployme
     replica, complete = Replica(kafka, deployment.topic(TOPIC), NUMBERS, state), asyncio.Event()
     assert replica.get(0, "foreign") == 1
 
-    following = asyncio.create_task(replica.follow(lambda records: None, complete.set))
+    following = asyncio.create_task(replica.follow(listener(complete.set)))
     await eventually(complete.is_set)
 
     assert (replica.get(0, "foreign"), replica.get(0, "ours")) == (None, 2)

@@ -4,6 +4,7 @@ import json
 
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 
+from delivery.identity import home_partition, notification_id
 from tests.harness import eventually, request
 
 REQUESTS = "notify.requests"
@@ -58,7 +59,9 @@ async def test_a_running_worker_follows_a_topic_that_is_made_again_and_then_grow
     await deployment.answers(10)
 
     await administer(deployment, make_again(2))
-    await deployment.produce(*(request(n) for n in range(10, 30)), partition=0)
+    await deployment.produce(*(request(n) for n in range(10, 29)), partition=0)
+    key = next(k for k in "abcdefgh" if home_partition(notification_id("acme", k), 4) >= 2)
+    await deployment.cli("send", "--channel=sms", "--to=+14155550123", "--body=Hi", "--key", key)
     await deployment.answers(30)
 
     await administer(deployment, lambda a, topic: a.create_partitions({topic: NewPartitions(9)}))
