@@ -1,6 +1,6 @@
 """Whether a notification that is ready gets its attempt, and whether the limits are kept."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import timedelta
 
 from delivery.schedule import send_queue_of
@@ -75,7 +75,7 @@ class Limits:
 
     def __init__(self, clock, require):
         self._clock, self._require = clock, require
-        self._paced_calls, self._capped_calls = [], Counter()
+        self._paced_calls, self._capped_calls = [], defaultdict(set)
 
     def buckets_lost(self):
         self._paced_calls.clear()
@@ -92,6 +92,6 @@ class Limits:
 
     def answered(self, state, outcome):
         if state.tenant == "capped" and not isinstance(outcome, Throttled):
-            day = state.calls[-1].started_at.date()
-            self._capped_calls[day] += 1
-            self._require(self._capped_calls[day] <= DAILY_CAP, LIMITED, "over its cap", state)
+            calls = self._capped_calls[state.calls[-1].started_at.date()]
+            calls.add(state.calls[-1].reference)  # One that hangs is reported twice.
+            self._require(len(calls) <= DAILY_CAP, LIMITED, "over its cap", state)

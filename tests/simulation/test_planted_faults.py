@@ -272,7 +272,7 @@ IN_THE_WORKER = [
     ),
     (Scheduler, "add_partition", nothing_happens, FAIR, {"commit_lost": 0.1, "pause": 0.5}),
     (Scheduler, "broadcast", nothing_happens, FAIR, {"pause": 1, "scheduled": 1}),
-    (provider_slots.ProviderSlots, "release", nothing_happens, FAIR, {"plain": 1}),
+    (provider_slots.ProviderSlots, "call_ended", nothing_happens, FAIR, {"plain": 1}),
     (Slots, "full", slots_are_never_full, LIMITED, {"burst": 1}),
     (provider_slots, "send_limits", no_bucket_is_drawn_from, LIMITED, {"paced": 1, "burst": 1}),
     (DailyCaps, "share", nothing_happens, LIMITED, {"capped": 1}),
