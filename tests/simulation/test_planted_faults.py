@@ -283,7 +283,7 @@ IN_THE_WORKER = [
         "subject_of",
         nothing_happens,
         NO,
-        {"pause": 0.6, "kill": 0.5, "scheduled": 0.5},
+        {"stop_reply": 1, "stop_needs_a_certificate": 1, "certificate_unavailable": 0.9},
     ),
     (
         *(acceptance, "has_verdict", nothing_is_remembered, LOST),
