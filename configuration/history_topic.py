@@ -19,14 +19,14 @@ _decode = msgspec.json.Decoder(TenantHistory).decode
 
 
 @dataclass
-class History:
+class RecordedConfigurations:
     tenants: dict[str, TenantHistory] = field(default_factory=dict)  # All records, merged.
     last_written: dict[str, TenantHistory] = field(default_factory=dict)  # What compaction keeps.
     fingerprints: set[str] = field(default_factory=set)  # Of every configuration so far.
 
 
-async def read_history(config: Config) -> History:
-    history = History()
+async def read_history(config: Config) -> RecordedConfigurations:
+    history = RecordedConfigurations()
     with explained(config.kafka):
         async with Reader(config.kafka, {(Topics(config).deployment, 0): 0}, wait_ms=20) as reader:
             async for records in reader.until(await reader.ends()):
@@ -42,7 +42,7 @@ async def read_history(config: Config) -> History:
 
 
 async def write_history(
-    config: Config, history: History, wanted: Tenants, fingerprint: str | None = None
+    config: Config, history: RecordedConfigurations, wanted: Tenants, fingerprint: str | None = None
 ) -> None:
     """Write what differs from `history`, and then whatever a writer at the same moment added."""
     while True:

@@ -20,6 +20,7 @@ class Entry(Record):
     # A category that has been optional, or a provider that has taken callbacks.
     takes_consent: bool = False
     type: str = ""  # A provider's.
+    aliases: tuple[str, ...] = ()  # The other names that the same category or provider has had.
 
 
 Entries = dict[str, Entry]
@@ -32,6 +33,7 @@ class TenantHistory(Record):
     categories: Entries = {}
     providers: Entries = {}
     dbpools: Entries = {}  # Present for as long as it may hold the tenant's rows.
+    regions: Entries = {}
 
     @property
     def present(self) -> bool:
@@ -44,6 +46,12 @@ class TenantHistory(Record):
         newest = max((entry.version for entry in self.dbpools.values()), default=0)
         last = [name for name, entry in held.items() if entry.version == newest]
         return last[0] if len(last) == 1 else None
+
+    @property
+    def region(self) -> str | None:
+        """The last one that it had, unless processes have disagreed about that."""
+        held = list(present(self.regions))
+        return held[0] if len(held) == 1 else None
 
     def merged(self, other: "TenantHistory") -> "TenantHistory":
         return TenantHistory(*map(_merged, astuple(self), astuple(other)))
@@ -66,25 +74,34 @@ def describe(setup: Setup) -> dict[str, TenantHistory]:
         described[tenant_id] = TenantHistory(
             names=dict.fromkeys((*tenant.formerly, renames.tenant_name(tenant_id)), Entry()),
             categories={
-                each: Entry(takes_consent=category.optional)
+                each: Entry(takes_consent=category.optional, aliases=aliases)
                 for name, category in tenant.categories.items()
-                for each in (name, *category.formerly)
+                for each, aliases in _with_aliases([name, *category.formerly])
             },
             providers={
-                each: Entry(takes_consent=_takes_callbacks(adapter), type=adapter.settings.type)
+                each: Entry(
+                    takes_consent=_takes_callbacks(adapter),
+                    type=adapter.settings.type,
+                    aliases=aliases,
+                )
                 for name, adapter in adapters.items()
-                for each in renames.provider_names(tenant_id, name)
+                for each, aliases in _with_aliases(renames.provider_names(tenant_id, name))
             },
             dbpools={config.dbpool_of(tenant_id): Entry()},
+            regions={tenant.region: Entry()} if tenant.region else {},
         )
     return described
 
 
 def fingerprint(setup: Setup) -> str:
-    """The same for two configurations that differ in nothing that the history records or asks."""
+    """The same for two configurations that differ in nothing that consent or erasure needs."""
     config = setup.config
     retired = {n: (t.retired_categories, t.retired_providers) for n, t in config.tenants.items()}
-    described = [describe(setup), config.retired_tenants, retired]
+    tenants = {
+        name: replace(t, categories={n: e for n, e in t.categories.items() if e.takes_consent})
+        for name, t in describe(setup).items()
+    }
+    described = [tenants, config.retired_tenants, retired]
     return sha256(msgspec.json.encode(described, order="sorted")).hexdigest()[:16]
 
 
@@ -108,6 +125,7 @@ def updated(
                 history,
                 categories=_updated(old.categories, new.categories, may_remove(seen.categories)),
                 providers=_updated(old.providers, new.providers, may_remove(seen.providers)),
+                regions=_updated(old.regions, new.regions, may_remove(seen.regions)),
             )
         if dbpool := new.dbpool or seen.dbpool:
             history = _with_dbpool(history, dbpool, certain=not may_be_behind or tenant in before)
@@ -124,12 +142,19 @@ def without_dbpool(history: TenantHistory, dbpool: str) -> TenantHistory:
     return _with_dbpool(after, last, certain=True) if last and last != dbpool else after
 
 
+def _with_aliases(names: list[str]) -> list[tuple[str, tuple[str, ...]]]:
+    return [(name, tuple(sorted(set(names) - {name}))) for name in names]
+
+
 def _updated(held: Entries, now: Entries, may_remove: Callable[[str], bool]) -> Entries:
     entries = now | held
     for name, old in held.items():
         if new := now.get(name):
             wanted = replace(
-                new, version=old.version, takes_consent=old.takes_consent or new.takes_consent
+                new,
+                version=old.version,
+                takes_consent=old.takes_consent or new.takes_consent,
+                aliases=tuple(sorted({*old.aliases, *new.aliases})),
             )
         else:
             wanted = replace(old, present=False) if may_remove(name) else old

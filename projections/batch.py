@@ -12,7 +12,7 @@ from delivery.sensitive import without_words
 from projections.bulk import BulkWriter, CopyTarget, Row
 from projections.database import QUERIES, Connection
 from projections.fold import DeliveryRow, Fold, decode_snapshot
-from projections.placement import Share
+from projections.placement import DatabaseTenants
 from schemas.answers import Rejection
 from schemas.consent import ConsentRow, PauseRow, RecipientRow
 from schemas.content import Content
@@ -49,16 +49,16 @@ _decode_consent = msgspec.json.Decoder[ConsentRow](ConsentRow).decode
 class BatchWriter:
     """Writes each topic's records to Postgres, inside the caller's transaction."""
 
-    def __init__(self, connection: Connection, share: Share) -> None:
-        self._connection, self.share = connection, share
+    def __init__(self, connection: Connection, tenants: DatabaseTenants) -> None:
+        self._connection, self.tenants = connection, tenants
         self.bulk = BulkWriter(connection)
 
     async def write_log(self, records: list[KafkaRecord]) -> None:
-        read, ours = list(_decoded(records, decode_event)), self.share.with_history
+        read, ours = list(_decoded(records, decode_event)), self.tenants.with_history
         fold = await self._fold([pair for pair in read if pair[1].tenant in ours])
         if fold.orphans:
             log.error("projector.events_without_history", count=fold.orphans)
-        if moved := self.share.moved_away:
+        if moved := self.tenants.moved_away:
             later = [(r, e) for r, e in read if e.tenant in moved and type(e) is not Accepted]
             fold.deliveries |= (await self._fold(later)).deliveries
         await self._note_passed_over({event.tenant for _, event in read})
@@ -76,7 +76,7 @@ class BatchWriter:
         latest = _latest(records, _decode_content)
         await self.bulk.delete(OUTBOX, [key for key, content in latest.items() if content is None])
         await self._note_passed_over({content.tenant for content in latest.values() if content})
-        own = [(key, c) for key, c in latest.items() if c and c.tenant in self.share.own]
+        own = [(key, c) for key, c in latest.items() if c and c.tenant in self.tenants.own]
         await self.bulk.insert(OUTBOX, [_outbox_row(key, c) for key, c in own if not c.sensitive])
         # A worker writes these a second time, when it deletes their words.
         sensitive = [_outbox_row(key, without_words(c)) for key, c in own if c.sensitive]
@@ -92,7 +92,7 @@ class BatchWriter:
                 pauses.append(
                     (key, switch.tenant, switch.channel, switch.provider, row.reason, row.at)
                 )
-            elif isinstance(row, RecipientRow) and row.tenant in self.share.own:
+            elif isinstance(row, RecipientRow) and row.tenant in self.tenants.own:
                 suppressions += [
                     (
                         key,
@@ -116,7 +116,7 @@ class BatchWriter:
         )
 
     async def write_rejections(self, records: list[KafkaRecord]) -> None:
-        tenant_id = self.share.placement.tenant_id
+        tenant_id = self.tenants.placement.tenant_id
         rows = [
             (
                 r.topic,
@@ -130,7 +130,7 @@ class BatchWriter:
                 r.occurred_at,
             )
             for _, r in _decoded(records, _decode_rejection)
-            if self.share.takes_rejections_of(tenant := r.tenant and tenant_id(r.tenant))
+            if self.tenants.takes_rejections_of(tenant := r.tenant and tenant_id(r.tenant))
         ]
         await self.bulk.upsert(REJECTION, rows, replace=False)
 
@@ -147,9 +147,9 @@ class BatchWriter:
             fold.add(event, record.partition, record.offset)
         return fold
 
-    async def _note_passed_over(self, tenants: set[str | None]) -> None:
+    async def _note_passed_over(self, seen: set[str | None]) -> None:
         """Those with no known database. Should one return, a rebuild fills it in."""
-        if unplaced := tenants - self.share.own - self.share.elsewhere - {None}:
+        if unplaced := seen - self.tenants.own - self.tenants.elsewhere - {None}:
             await self._connection.execute(QUERIES["note_absent"], [list(unplaced)])
 
     async def _stored(self, ids: set[str]) -> dict[tuple[str, str], DeliveryRow]:

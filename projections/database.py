@@ -27,7 +27,8 @@ def named_queries(file: str) -> dict[str, str]:
 
 QUERIES = named_queries("queries.sql")
 REPAIR_QUERIES = named_queries("repair.sql")
-HISTORY_QUERIES = named_queries("history.sql")  # Pruning and rebuilding.
+PRUNING_QUERIES = named_queries("pruning.sql")
+REBUILD_QUERIES = named_queries("rebuild.sql")
 
 set_json_dumps(msgspec.json.Encoder().encode)
 set_json_loads(msgspec.json.Decoder().decode)
@@ -50,6 +51,18 @@ def _is_valid_url(url: str) -> bool:
     except (psycopg.ProgrammingError, UnicodeError):  # Their text would quote the password.
         return False
     return bool(re.fullmatch(r"[0-9,]*", str(port))) and not _STRAY_AT.match(url)
+
+
+def _location(url: str) -> tuple[object, ...]:
+    """The same for URLs that differ only in their login, their options or their defaults."""
+    parts = conninfo_to_dict(url)
+    host = str(parts.get("hostaddr") or parts.get("host") or "").lower()
+    return (
+        "localhost" if host in ("127.0.0.1", "::1") else host,
+        parts.get("port") or "5432",
+        parts.get("dbname") or parts.get("user"),
+        parts.get("service"),
+    )
 
 
 class DatabaseUnavailable(NotifyError):
@@ -128,6 +141,14 @@ class Databases:
             name: Database(name, url.get_secret_value(), pooled=pooled)
             for name, url in config.dbpools.items()
         }
+        # Each pool's projector would delete the other's rows, as those of tenants that had moved.
+        first_at: dict[tuple[object, ...], str] = {}
+        for name, url in config.dbpools.items():
+            if (first := first_at.setdefault(_location(url.get_secret_value()), name)) != name:
+                raise NotifyError(
+                    f"dbpools.{name}: is the same database as dbpools.{first}.",
+                    "Keep one of them, and give it as the `dbpool` of the tenants of both.",
+                )
 
     def __iter__(self) -> Iterator[Database]:
         return iter(self.by_name.values())

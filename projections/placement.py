@@ -13,12 +13,13 @@ class Placement:
 
     def __init__(self, config: Config, histories: Tenants) -> None:
         self.config, self._histories = config, histories
-        self.tenants = {*config.tenants, *histories}
         self._ids = (
-            {name: tenant for tenant, history in histories.items() for name in history.names}
-            | {tenant: tenant for tenant in self.tenants}
+            {name: name for name in config.retired_tenants}  # Some left before any was recorded.
+            | {name: tenant for tenant, history in histories.items() for name in history.names}
+            | {tenant: tenant for tenant in (*config.tenants, *histories)}
             | config.tenant_ids
         )
+        self.tenants = set(self._ids.values())
 
     @classmethod
     async def read(cls, config: Config) -> Self:
@@ -28,10 +29,15 @@ class Placement:
         return self._ids.get(name, name)
 
     def dbpool(self, tenant: str | None) -> str | None:
-        """None if it is not known. The name may no longer be configured."""
+        """None if it is not known. A pool that is not configured may be any of these, renamed."""
         if tenant is None or tenant in self.config.tenants:
             return self.config.dbpool_of(tenant)
-        return self._histories[tenant].dbpool if tenant in self._histories else None
+        last = self._histories[tenant].dbpool if tenant in self._histories else None
+        return last if last in self.config.dbpools else None
+
+    def region(self, tenant: str) -> str | None:
+        """The last that was recorded."""
+        return self._histories[tenant].region if tenant in self._histories else None
 
     def dbpools(self, tenant: str) -> set[str]:
         """Every one that it is known to have had."""
@@ -39,7 +45,7 @@ class Placement:
         return {*held, *filter(None, [self.dbpool(tenant)])}
 
 
-class Share:
+class DatabaseTenants:
     """What one database takes of each tenant's records."""
 
     def __init__(self, placement: Placement, dbpool: str, with_rows: set[str]) -> None:

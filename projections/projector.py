@@ -11,7 +11,7 @@ from psycopg.errors import DataError, IntegrityError, ProgramLimitExceeded
 
 from projections.batch import OFFSET, TARGETS, BatchWriter
 from projections.database import QUERIES, Connection, Database, DatabaseUnavailable
-from projections.placement import Share
+from projections.placement import DatabaseTenants
 from projections.pruning import Pruner
 from projections.schema import pending
 from projections.sources import Sources, SourceWatch
@@ -86,20 +86,20 @@ class Projector:
             await connection.execute("LOCK projector_offset IN EXCLUSIVE MODE")
             sources = await self._check_sources(connection, watch)
             await sources.adopt(connection)
-        writer = await self.writer(connection, await self._settled_share(connection))
+        writer = await self.writer(connection, await self._settled_tenants(connection))
         tombstones = MissedTombstones(self.config, connection, partial(self._hold, connection))
         async with await self.reader(connection) as reader:
             while True:
                 await tombstones.keep_up(reader, watch)
-                await self._inspect(connection, writer.share)
+                await self._inspect(connection, writer.tenants)
                 batch = await self._gather(reader)
                 # Asked after the fetch, since a tenant is recorded before anything is sent for it.
                 before, sources = sources, await watch.look()
                 if sources.ids != before.ids:
                     raise OffsetsMoved
-                reloaded = writer.share.placement.config is not self.config
+                reloaded = writer.tenants.placement.config is not self.config
                 if reloaded or sources.history_end != before.history_end:
-                    writer.share = await self._settled_share(connection)
+                    writer.tenants = await self._settled_tenants(connection)
                 if batch:
                     await self.write(connection, writer, batch)
                 else:
@@ -117,8 +117,8 @@ class Projector:
                         resumed=resumed,
                     )
 
-    async def writer(self, connection: Connection, share: Share) -> BatchWriter:
-        writer = BatchWriter(connection, share)
+    async def writer(self, connection: Connection, tenants: DatabaseTenants) -> BatchWriter:
+        writer = BatchWriter(connection, tenants)
         await writer.bulk.prepare(*TARGETS)
         return writer
 
@@ -174,10 +174,10 @@ class Projector:
         await connection.execute("LOCK projector_offset IN EXCLUSIVE MODE")
         await self._check_offsets(connection)
 
-    async def _settled_share(self, connection: Connection) -> Share:
-        share = await Share.read(self.config, self._database.name, connection)
-        await share.settle(connection)
-        return share
+    async def _settled_tenants(self, connection: Connection) -> DatabaseTenants:
+        tenants = await DatabaseTenants.read(self.config, self._database.name, connection)
+        await tenants.settle(connection)
+        return tenants
 
     async def _check_sources(self, connection: Connection, watch: SourceWatch) -> Sources:
         sources, replaced = await watch.compare(connection)
@@ -191,10 +191,10 @@ class Projector:
         if await stored_offsets(connection, self._deployment) != self._offsets:
             raise OffsetsMoved
 
-    async def _inspect(self, connection: Connection, share: Share) -> None:
+    async def _inspect(self, connection: Connection, tenants: DatabaseTenants) -> None:
         if time.monotonic() > self._counted_at + _COUNT_EVERY:
             self._counted_at = time.monotonic()
-            if await share.has_arrivals(connection):
+            if await tenants.has_arrivals(connection):
                 self.needs_rebuild.set()
             # From Postgres, since the worker that should fire a timer may be dead.
             [row] = await (await connection.execute(QUERIES["overdue_timers"])).fetchall()

@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
-from projections.database import HISTORY_QUERIES, Connection
+from projections.database import PRUNING_QUERIES, Connection
 
 _EVERY = timedelta(hours=1)
 _BATCH = 1000
@@ -30,7 +30,7 @@ class Pruner:
             async with connection.transaction():
                 # A rebuild holds this while it compares the tables.
                 await connection.execute("LOCK projector_offset IN EXCLUSIVE MODE")
-                cursor = await connection.execute(HISTORY_QUERIES[self._steps[0]], terms)
+                cursor = await connection.execute(PRUNING_QUERIES[self._steps[0]], terms)
             if cursor.rowcount < self._batch:
                 del self._steps[0]
 
@@ -38,4 +38,4 @@ class Pruner:
 async def prune_at_once(connection: Connection, cutoff: datetime) -> None:
     """For a rebuild, which scans every table anyway."""
     for step in ("prune_unindexed", *_LISTS):
-        await connection.execute(HISTORY_QUERIES[step], {"cutoff": cutoff, "batch": None})
+        await connection.execute(PRUNING_QUERIES[step], {"cutoff": cutoff, "batch": None})

@@ -4,19 +4,20 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import psycopg
 from psycopg.sql import SQL
 
 from projections import shadow
 from projections.batch import ABSENT, OFFSET, TARGETS, BatchWriter
-from projections.database import HISTORY_QUERIES, QUERIES, Connection, Database, DatabaseUnavailable
-from projections.placement import Share
+from projections.database import QUERIES, REBUILD_QUERIES, Connection, Database, DatabaseUnavailable
+from projections.lost_consent import refuse_to_lose_consent
+from projections.placement import DatabaseTenants
 from projections.projector import PROJECTOR_LOCK, Projector, stored_offsets
 from projections.pruning import prune_at_once
 from projections.schema import pending
-from projections.sources import Sources, SourceWatch
+from projections.sources import RECORD_CLOCK_SKEW, Sources, SourceWatch
 from schemas.config import Config
 from schemas.errors import NotifyError
 from schemas.vocabulary import Record
@@ -27,7 +28,6 @@ from streams.topics import TableName, Topics
 REBUILD_LOCK = PROJECTOR_LOCK + 1
 _BATCH_RECORDS = 5_000  # Larger ones outgrow the processor's cache, and are slower.
 _BATCH_BYTES = 32 * 1024 * 1024
-_CLOCK_SKEW = timedelta(minutes=1)
 _PROJECTOR_TIMEOUT = 2.0
 Progress = Callable[[str, int, int], None]  # A stage, and how much of how much is done.
 
@@ -97,7 +97,10 @@ class Rebuild:
         [clock] = await (await live.execute("SELECT now()")).fetchall()
         async with SourceWatch(self._config) as watch:
             sources, replaced = await watch.compare(live)
-        writer = await self._projector.writer(copy, await self._share(live))
+        tenants = await self._tenants(live)
+        if self._unattended and topics.changelog(TableName.CONSENT) in replaced:
+            await refuse_to_lose_consent(self._config, live, tenants.elsewhere)
+        writer = await self._projector.writer(copy, tenants)
         async with await self._projector.reader(copy) as reader:
             # 1. Project everything into the shadow, then what arrived meanwhile.
             horizons = {
@@ -106,7 +109,7 @@ class Rebuild:
             }
             await shadow.keep_older_rows(live, *horizons.values())
             if topics.log in replaced:
-                await copy.execute(HISTORY_QUERIES["renumber_kept_rows"])
+                await copy.execute(REBUILD_QUERIES["renumber_kept_rows"])
             for stage in ("Reading Kafka", "Catching up"):
                 await self._project(live, copy, writer, reader, await reader.ends(), stage)
             was_behind = not await self._await_projector(live, copy)
@@ -117,9 +120,7 @@ class Rebuild:
                 stop_at = {place: min(end, reached.get(place, 0)) for place, end in ends.items()}
                 await self._project(live, copy, writer, reader, stop_at, "Catching up")
                 if topics.log in replaced:
-                    await copy.execute(HISTORY_QUERIES["drop_renumbered_repeats"])
-                if self._unattended and topics.changelog(TableName.CONSENT) in replaced:
-                    await shadow.refuse_to_lose_consent(live)
+                    await copy.execute(REBUILD_QUERIES["drop_renumbered_repeats"])
                 tables = await self._merge(live)
                 lost = {topic: at for topic, at in horizons.items() if topic in replaced}
                 await _note_sources(live, sources, clock["now"], lost)
@@ -133,8 +134,8 @@ class Rebuild:
             kept_until=horizons[topics.log],
         )
 
-    async def _share(self, live: Connection) -> Share:
-        return await Share.read(self._config, self._database.name, live)
+    async def _tenants(self, live: Connection) -> DatabaseTenants:
+        return await DatabaseTenants.read(self._config, self._database.name, live)
 
     async def _horizon(self, live: Connection, topic: str, replaced: bool) -> datetime | None:
         """A time later than every record that the topic has lost, if it may have lost any.
@@ -150,8 +151,8 @@ class Rebuild:
                     async for records in reader.until({place: ends[place]}):
                         firsts[-1] = records[0].timestamp / 1000
                         break
-        times = [datetime.fromtimestamp(first, UTC) + _CLOCK_SKEW for first in firsts]
-        noted = await (await live.execute(HISTORY_QUERIES["lost_until"], [topic])).fetchall()
+        times = [datetime.fromtimestamp(first, UTC) + RECORD_CLOCK_SKEW for first in firsts]
+        noted = await (await live.execute(REBUILD_QUERIES["lost_until"], [topic])).fetchall()
         return max([*times, *(row["lost_until"] for row in noted)], default=None)
 
     async def _project(
@@ -166,8 +167,8 @@ class Rebuild:
         async def remaining() -> int:
             return sum(max(0, ends[place] - at) for place, at in (await reader.positions()).items())
 
-        writer.share = await self._share(live)  # A tenant may have been added meanwhile.
-        await writer.share.settle(copy)
+        writer.tenants = await self._tenants(live)  # A tenant may have been added meanwhile.
+        await writer.tenants.settle(copy)
         total = await remaining()
         self._progress(stage, 0, total)
         batch: list[list[KafkaRecord]] = []
@@ -208,7 +209,7 @@ class Rebuild:
         [row] = await (await live.execute("SHOW search_path")).fetchall()
         await live.execute(SQL("SET LOCAL search_path = {}").format(shadow.SHADOW))
         await prune_at_once(live, cutoff)
-        await live.execute(HISTORY_QUERIES["drop_deleted_content"])
+        await live.execute(REBUILD_QUERIES["drop_deleted_content"])
         await live.execute("SELECT set_config('search_path', %s, true)", [row["search_path"]])
         tables = {}
         for done, target in enumerate(TARGETS):
@@ -226,4 +227,4 @@ async def _note_sources(
     for topic in sources.ids:
         await live.execute(QUERIES["note_caught_up"], {"topic": topic, "at": started_at})
     for topic, until in lost.items():
-        await live.execute(HISTORY_QUERIES["note_lost_until"], {"topic": topic, "at": until})
+        await live.execute(REBUILD_QUERIES["note_lost_until"], {"topic": topic, "at": until})

@@ -52,7 +52,8 @@ WHERE status = ANY(%(statuses)s::text[]) AND finished_at <= %(until)s
   AND (%(since)s::timestamptz IS NULL OR finished_at >= %(since)s)
   AND (%(tenant)s::text IS NULL OR tenant = %(tenant)s)
   AND (%(error)s::text IS NULL OR error_code = %(error)s)
-  AND (%(provider)s::text IS NULL OR provider = %(provider)s)
+  AND (%(provider)s::text IS NULL OR provider = %(provider)s
+       OR tenant || '/' || provider = ANY(%(aliases)s::text[]))
   AND (%(channel)s::text IS NULL OR channel = %(channel)s)
 ORDER BY accepted_at;
 

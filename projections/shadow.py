@@ -11,7 +11,7 @@ from psycopg.sql import SQL, Identifier
 
 from projections.batch import TARGETS
 from projections.bulk import CopyTarget
-from projections.database import HISTORY_QUERIES, Connection
+from projections.database import REBUILD_QUERIES, Connection
 from schemas.errors import NotifyError
 from schemas.vocabulary import Record
 
@@ -56,18 +56,8 @@ async def keep_older_rows(
 
     The replay replaces those that the log fully covers, and applies later events to the rest.
     """
-    statement = SQL(HISTORY_QUERIES["keep_older_than_kafka"]).format(shadow=SHADOW)
+    statement = SQL(REBUILD_QUERIES["keep_older_than_kafka"]).format(shadow=SHADOW)
     await live.execute(statement, {"log": log, "rejected": rejected})
-
-
-async def refuse_to_lose_consent(live: Connection) -> None:
-    """If the changelog was made again empty, Postgres has the only copy."""
-    cursor = await live.execute(SQL(HISTORY_QUERIES["consent_is_lost"]).format(shadow=SHADOW))
-    if any(row["lost"] for row in await cursor.fetchall()):
-        raise NotifyError(
-            "The consent changelog was replaced, and has none of this database's suppressions.",
-            "Export them and run `notify suppress import`, or drop them with `notify rebuild`.",
-        )
 
 
 async def merge(live: Connection, target: CopyTarget) -> TableDifference:

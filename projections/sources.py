@@ -1,5 +1,6 @@
 """The topics that are projected, and whether a database's offsets still refer to them."""
 
+from datetime import timedelta
 from typing import NamedTuple, Self
 
 from projections.database import QUERIES, Connection
@@ -7,6 +8,9 @@ from schemas.config import Config
 from schemas.errors import NotifyError
 from streams.client.reader import Offsets, Reader, places
 from streams.topics import TableName, Topics
+
+# How far a record's time may be from that of the row which was made from it.
+RECORD_CLOCK_SKEW = timedelta(minutes=1)
 
 
 class Sources(NamedTuple):

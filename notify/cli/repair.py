@@ -97,7 +97,7 @@ def redrive_command(
     given["tenant"] = common.tenant_id(setup, given["tenant"])
     given["ids"] = ids_of(setup, given["ids"], given.pop("keys"), given["tenant"])
     wanted = msgspec.convert(given, RedriveFilter)
-    plan = common.run_async(plan_redrive(Databases(setup.config), wanted))
+    plan = common.run_async(plan_redrive(setup.policy, Databases(setup.config), wanted))
     report = plan.as_json() | {"redriven": 0}
     if not as_json or not (yes or dry_run):
         _print_lines(reports.redrive_plan(plan), err=as_json)
@@ -135,8 +135,12 @@ def erase(
 
     The delivery record and any suppression remain.
     """
-    from notify.client.operations import hashed_address
-    from notify.repair.erase import erasable_tenant, erase_notifications, erase_recipient
+    from notify.repair.erase import (
+        erasable_recipient,
+        erasable_tenant,
+        erase_notifications,
+        erase_recipient,
+    )
     from projections.database import Databases
     from schemas.vocabulary import Channel
 
@@ -156,7 +160,7 @@ def erase(
         actor, channel = common.operator(), given["channel"] and Channel(given["channel"])
         if not to:
             return await erase_notifications(client, databases, ids, actor, tenant)
-        recipient = hashed_address(setup.policy, owner, channel, to)
+        recipient = await erasable_recipient(setup.policy, owner, channel, to)
         return await erase_recipient(client, databases, recipient, actor)
 
     result = common.with_client(setup, job)

@@ -103,7 +103,7 @@ async def redrive_notifications(request: ApiRequest, body: RedriveRequest) -> Re
     """Count failed notifications and, with `confirm`, send them again."""
     given = body.model_dump(exclude_none=True) | {"tenant": request.tenant}
     wanted = msgspec.convert(given, redrive.RedriveFilter)
-    plan = await redrive.plan_redrive(request.api.databases, wanted)
+    plan = await redrive.plan_redrive(request.setup.policy, request.api.databases, wanted)
     report = plan.as_json()
     if body.confirm and plan.runs:
         actor = request.principal.actor

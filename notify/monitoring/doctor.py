@@ -114,13 +114,10 @@ async def _kafka(setup: Setup) -> Findings:
 
 async def _removals(setup: Setup) -> Findings:
     try:
-        warnings = await check_removals(setup, record=False)
+        await check_removals(setup, record=False)
     except UndeclaredRemoval as refusal:
         for cause in refusal.cause.splitlines():
             yield Finding("error", "names", cause)
-    else:
-        for warning in warnings:
-            yield Finding("warning", "names", warning)
 
 
 async def _topics_with_one_replica(config: Config) -> list[str]:

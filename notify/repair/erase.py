@@ -6,14 +6,15 @@ from typing import Any
 
 import msgspec
 
-from delivery.addresses import normalise
+from delivery.addresses import likely_channel, normalise
 from delivery.identity import ID_LENGTH
+from delivery.policy import Policy
 from delivery.state import Notification
 from notify.client.client import Client, operator_fields
-from notify.client.operations import HashedAddress, enforce, require_configured
+from notify.client.operations import HashedAddress, enforce, hashed_address, require_configured
 from notify.repair.projected import projected
 from notify.repair.redrive import CHUNK
-from projections.database import REPAIR_QUERIES, Database, Databases, DatabaseUnavailable
+from projections.database import QUERIES, REPAIR_QUERIES, Database, Databases, DatabaseUnavailable
 from projections.fold import decode_snapshot
 from projections.placement import Placement
 from schemas.commands import Erase
@@ -22,7 +23,7 @@ from schemas.consent import CancelRule
 from schemas.content import Content
 from schemas.errors import BadInput, NotifyError
 from schemas.log import EraseAnswered
-from schemas.vocabulary import Record
+from schemas.vocabulary import Channel, Record
 from streams.client.connection import explained
 from streams.client.reader import Reader, places
 from streams.table import is_row
@@ -43,10 +44,21 @@ async def erasable_tenant(databases: Databases, name: str) -> str:
     config = databases.config
     placement = await Placement.read(config)
     tenant = placement.tenant_id(name)
-    known = {*placement.tenants, *config.retired_tenants}
+    known = placement.tenants
     if tenant not in known and not await _searched(databases, placement, tenant, only_if_rows=True):
         require_configured("tenant", tenant, known)
     return tenant
+
+
+async def erasable_recipient(
+    policy: Policy, tenant: str, channel: Channel | None, to: str
+) -> HashedAddress:
+    """A removed tenant's national numbers are read in the region that it last had."""
+    if tenant not in policy.config.tenants and (kind := channel or likely_channel(to)):
+        region = (await Placement.read(policy.config)).region(tenant)
+        address = normalise(kind, to, region).identity
+        return HashedAddress(tenant, address, policy.hasher.of(tenant, address))
+    return hashed_address(policy, tenant, channel, to)
 
 
 async def erase_recipient(
@@ -67,11 +79,15 @@ async def erase_recipient(
     placement = await Placement.read(config)
     searched = await _searched(databases, placement, tenant)
     wanted, ids = {"hash": recipient.hash, "cutoff": rule.cutoff}, set()
+    complete = False  # Whether its own database has all of its rows.
     for database in searched:
         await projected(config, database)
+        # Asked first, since a rebuild may end between the two queries.
+        if database.name == placement.dbpool(tenant):
+            complete = {"tenant": tenant} not in await database.fetch(QUERIES["absent_tenants"])
         rows = await database.fetch(REPAIR_QUERIES["content_of_recipient"], wanted)
         ids |= {row["id"] for row in rows}
-    if placement.dbpool(tenant) not in config.dbpools:
+    if not complete:
         ids |= await _content_in_kafka(config, recipient)
     erased = await _erase(client, envelope, sorted(ids), tenant)
     for database in searched:
@@ -139,7 +155,7 @@ def _unreached(placement: Placement, tenants: set[str]) -> tuple[str, ...]:
 
 
 async def _content_in_kafka(config: Config, recipient: HashedAddress) -> set[str]:
-    """For a tenant with no database to ask. It reads the whole changelog."""
+    """For a tenant whose database is unknown or still filling. It reads the whole changelog."""
     starts = dict.fromkeys(places(config.kafka, [Topics(config).changelog(TableName.OUTBOX)]))
     ids = set()
     with explained(config.kafka):

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from delivery import gates
 from delivery.policy import Policy
 from delivery.redrive import redrive_refusal
+from delivery.routing import possible_providers
 from delivery.state import Notification
 from notify.repair.redrive import REFUSALS
 from notify.repair.wording import WAITS, when
@@ -51,8 +52,7 @@ def _holds(state: Notification, pauses: list[Found], policy: Policy) -> Iterator
     if not (state.unsent or state.ready_at):
         return
     request = state.request
-    rules = policy.routes.get((state.tenant, request.channel), [])
-    route = rules[request.rule].use if request.rule < len(rules) else state.route
+    route = possible_providers(request, state.tenant, policy)
     names = [each for name in route for each in policy.renames.provider_names(state.tenant, name)]
     for pause in pauses:
         switch = Switch(pause["tenant"], pause["channel"], pause["provider"])
@@ -60,7 +60,8 @@ def _holds(state: Notification, pauses: list[Found], policy: Policy) -> Iterator
             named = [(kind, pause[kind]) for kind in ("tenant", "channel", "provider")]
             options = "".join(f" --{kind} {name}" for kind, name in named if name)
             reason = f" ({pause['reason']})" if pause["reason"] else ""
-            held = f"Provider {pause['provider']}" if pause["provider"] else "It"
+            provider = policy.renames.provider(state.tenant, switch.provider)
+            held = f"Provider {provider}" if provider else "It"
             yield (
                 f"{held} is held by a pause since {when(pause['paused_at'])}{reason}. "
                 f"`notify resume{options}` lifts it."

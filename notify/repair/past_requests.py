@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +15,7 @@ from delivery.state import Notification
 from notify.repair.projected import projected
 from projections.database import REPAIR_QUERIES, Databases
 from projections.fold import decode_snapshot
+from projections.sources import RECORD_CLOCK_SKEW
 from schemas.avro_requests import Writer
 from schemas.avro_versions import confluent_id
 from schemas.commands import AcceptRequest, Reject
@@ -26,7 +27,6 @@ from streams.client.connection import KafkaRecord, explained
 from streams.client.reader import Reader
 
 _CHUNK = 2000
-_CLOCK_SKEW = timedelta(minutes=1)
 _NO_SUCH_SCHEMA = BadInput("unknown_schema", "the registry has no schema with this id")
 
 
@@ -110,9 +110,8 @@ class PastRequests:
                 known.setdefault(state.id, []).append(state)
             for row in await database.fetch(REPAIR_QUERIES["rehearsal_rejections"], offset_range):
                 # An earlier one was of the record that had this offset in a topic since replaced.
-                if (at := requested_at.get(row["offset"])) and row[
-                    "rejected_at"
-                ] > at - _CLOCK_SKEW:
+                at = requested_at.get(row["offset"])
+                if at and row["rejected_at"] > at - RECORD_CLOCK_SKEW:
                     rejected[row["offset"]] = row["code"]
         recorded = []
         for trial, origin in zip(trials, origins, strict=True):

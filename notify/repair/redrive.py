@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
+from delivery.policy import Policy
 from delivery.redrive import redrive_refusal
 from delivery.state import FINAL, Notification
 from notify.client.client import Client, operator_fields
@@ -93,13 +94,13 @@ class RedriveTotals(Record):
     last_start_at: datetime | None
 
 
-async def plan_redrive(databases: Databases, wanted: RedriveFilter) -> RedrivePlan:
+async def plan_redrive(policy: Policy, databases: Databases, wanted: RedriveFilter) -> RedrivePlan:
     """It changes nothing."""
     _check(wanted, databases)
     now = datetime.now(UTC)
     plan = RedrivePlan(wanted, wanted.until or now)
     missing, last_failure = set(wanted.ids), None
-    async for state in _once_each(databases, plan):
+    async for state in _once_each(policy, databases, plan):
         missing.discard(state.id)
         if state.finished_at:
             last_failure = max(last_failure or state.finished_at, state.finished_at)
@@ -123,12 +124,14 @@ def _was_counted(state: Notification, wanted: RedriveFilter) -> bool:
     return not (wanted.until and state.finished_at and state.finished_at > wanted.until)
 
 
-async def _once_each(databases: Databases, plan: RedrivePlan) -> AsyncIterator[Notification]:
+async def _once_each(
+    policy: Policy, databases: Databases, plan: RedrivePlan
+) -> AsyncIterator[Notification]:
     """A tenant that has moved has rows in two databases, and its present one's stand."""
     left_behind: dict[tuple[str, str], Notification] = {}
     seen = set()
     for database in databases.searched_for(plan.wanted.tenant):
-        async for state in _matching(database, plan):
+        async for state in _matching(policy, database, plan):
             key = state.id, "" if plan.wanted.ids else state.generation
             if database is databases.of(state.tenant):
                 seen.add(key)
@@ -194,18 +197,27 @@ def _check(wanted: RedriveFilter, databases: Databases) -> None:
         raise BadInput("missing_field", "name notifications, or give a filter such as the tenant")
 
 
-async def _matching(database: Database, plan: RedrivePlan) -> AsyncIterator[Notification]:
+async def _matching(
+    policy: Policy, database: Database, plan: RedrivePlan
+) -> AsyncIterator[Notification]:
     wanted = plan.wanted
     statuses = wanted.statuses or (FAILURES if wanted.error else _DEFAULT_STATUSES)
     given = {"ids": list(wanted.ids), "statuses": list(map(str, statuses)), "until": plan.until}
     channel = {"channel": wanted.channel and str(wanted.channel)}
+    aliases = [
+        f"{tenant}/{name}"
+        for tenant in policy.config.tenants
+        for name in (
+            policy.renames.provider_names(tenant, wanted.provider) if wanted.provider else ()
+        )
+    ]
     query = REPAIR_QUERIES["snapshots_by_id" if wanted.ids else "failed_snapshots"]
     async with (
         database.connect() as connection,
         connection.transaction(),
         connection.cursor("redrive", binary=True) as cursor,
     ):
-        await cursor.execute(query, asdict(wanted) | given | channel)
+        await cursor.execute(query, asdict(wanted) | given | channel | {"aliases": aliases})
         while rows := await cursor.fetchmany(CHUNK):
             for row in rows:
                 yield decode_snapshot(row["snapshot"])

@@ -14,7 +14,7 @@ from configuration.source import ConfigSource
 from notify.monitoring.logs import configure_logging
 from notify.monitoring.status import STARTING, Family, ProcessStatus, StatusReporter
 from notify.monitoring.tracing import configure_tracing
-from notify.runtime.reloader import Reloader, put_on_record
+from notify.runtime.reloader import Reloader, check_and_record
 from notify.runtime.roles import run_role, stop_on_signals
 from notify.runtime.supervisor import METRICS, REFUSED, RELOAD, REPORT_EVERY
 from schemas.errors import NotifyError
@@ -71,7 +71,7 @@ async def _run(role: str, descriptor: int) -> None:
         report.checks = {"config": reloader.checks, "role": lambda: STARTING.checks}
         link = asyncio.create_task(_SupervisorLink(writer, report, reloader).serve(reader, stop))
         deployment = await check_topics(reloader.setup.config)
-        await put_on_record(reloader.setup)
+        await check_and_record(reloader.setup)
         await run_role(role, reloader, deployment, stop, report)
         link.cancel()
     finally:

@@ -78,7 +78,7 @@ class Reloader:
         await self.source.settle()
         setup = await self.source.load()
         _check_change(self.setup.config, setup.config)
-        await put_on_record(setup, replacing=self.setup)
+        await check_and_record(setup, replacing=self.setup)
         for listener in self.listeners:
             await listener(setup)
         self.setup, self.error = setup, None
@@ -91,9 +91,12 @@ class Reloader:
         self.error, self._retry_at = cause, time.monotonic() + _RETRY_EVERY
 
 
-async def put_on_record(setup: Setup, replacing: Setup | None = None) -> None:
+async def check_and_record(setup: Setup, replacing: Setup | None = None) -> None:
     """Every process does this before it uses a configuration. It raises if that is refused."""
-    for warning in await check_removals(setup, record=True, replacing=replacing):
+    # This may be the very file that 0.1.0 ran with, and it must start. `migrate` refuses orphans.
+    for warning in await check_removals(
+        setup, record=True, replacing=replacing, allow_orphans=True
+    ):
         log.warning("config.orphaned_consent", cause=warning)
 
 

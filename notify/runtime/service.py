@@ -20,7 +20,7 @@ from notify.monitoring.status import STARTING, Check, Process, StatusReporter
 from notify.monitoring.tracing import configure_tracing
 from notify.runtime.consul import registered
 from notify.runtime.memory import tune_garbage_collector
-from notify.runtime.reloader import Reloader, put_on_record, update_pools
+from notify.runtime.reloader import Reloader, check_and_record, update_pools
 from notify.runtime.roles import run_role, stop_on_signals, until_stopped
 from notify.runtime.supervisor import Child, supervise
 from projections.database import Databases
@@ -43,7 +43,7 @@ async def run_service(launch: Launch) -> None:
         setup = await source.load()
         roles = _roles(launch, setup)
         deployment = await check_topics(setup.config)
-        await put_on_record(setup)
+        await check_and_record(setup)
         # A single role that serves no API needs no second process.
         alone = len(roles) == 1 and "api" not in launch.roles
         children = [] if alone else [Child(name, role, launch) for name, role in roles.items()]

@@ -103,6 +103,9 @@ async def test_only_whole_lines_in_the_tail_of_a_capture_file_are_read(tmp_path)
         return {message.body for message in found}
 
     assert (bodies(True), bodies(False)) == ({"own", "sample"}, {"own"})
+    path.write_text(line("493817", subject="493817", data={"code": "493817"}, sensitive=True))
+    [shown] = newest_captures({path}, "x", 9, samples=True)
+    assert shown.sensitive and "493817" not in shown.model_dump_json(exclude={"at"})
 
 
 async def test_the_files_need_no_credential_and_come_with_a_strict_policy(office):

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec import inspect
 
+from configuration.tenant_history import TenantHistory
 from delivery.state import Notification
 from schemas.auxiliary import AuxiliaryRow
 from schemas.commands import Command
@@ -24,6 +25,7 @@ FORMS = {
     "outbox": Content,
     "consent": ConsentRow,
     "notes": AuxiliaryRow,
+    "tenants": TenantHistory,
 }
 _PLAIN = {
     inspect.NoneType: None,

@@ -51,7 +51,7 @@ async def test_a_provider_fails_and_each_dead_message_is_sent_once_after_the_fix
         await deployment.start()
         # Both count before either confirms, so both believe that all are theirs to send.
         wanted = RedriveFilter(provider="text")
-        plans = [await plan_redrive(tools.databases, wanted) for _ in range(2)]
+        plans = [await plan_redrive(tools.setup.policy, tools.databases, wanted) for _ in range(2)]
         first, second = await asyncio.gather(
             redrive(tools.client, plans[0], "ada", rate=20),
             redrive(tools.client, plans[1], "bob", rate=20),

@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
@@ -10,7 +11,9 @@ from configuration.file import load_config
 from notify.client.migration import migrate_all
 from notify.client.operations import SuppressionRequest
 from projections import schema
-from schemas.consent import Switch
+from projections.database import Database
+from projections.rebuild import REBUILD_LOCK
+from schemas.consent import RecipientRow, SuppressionEntry, Switch
 from schemas.vocabulary import SuppressionReason
 from streams.admin import admin_client, check_topics, topic_identities
 from streams.client.reader import Reader, places
@@ -38,11 +41,14 @@ async def suppress(tools, tenant, to):
 
 async def test_a_removed_tenants_rows_stay_in_its_database_and_can_be_erased(deployment, operator):
     own, pools = await two_pools(deployment)
-    await deployment.create(tenants={"bank": SANDBOX | {"dbpool": "own"}}, **pools)
+    await deployment.create(tenants={"bank": SANDBOX | {"dbpool": "own", "region": "GB"}}, **pools)
     service = await deployment.start()
     tools = await operator()
     await suppress(tools, "bank", EVE)
-    await deployment.produce(request("a", ADA, tenant="bank"), request("b", BOB, tenant="bank"))
+    await deployment.produce(
+        request("a", "+442079460123", tenant="bank", channel="sms"),
+        request("b", BOB, tenant="bank"),
+    )
     await deployment.rows(3, PERSONAL, url=own)
     await deployment.answers(2)
     await service.stop()
@@ -57,9 +63,8 @@ async def test_a_removed_tenants_rows_stay_in_its_database_and_can_be_erased(dep
     assert await deployment.sql(f"{PERSONAL} UNION ALL SELECT tenant FROM delivery") == []
     assert len(await deployment.sql(PERSONAL, url=own)) == 3
     await deployment.cli("verify")
-    assert (await deployment.cli_json("erase", "--tenant=bank", "--to", ADA, "--yes"))[
-        "erased"
-    ] == 1
+    erased = await deployment.cli_json("erase", "--tenant=bank", "--to=020 7946 0123", "--yes")
+    assert erased["erased"] == 1
     assert await deployment.sql("SELECT recipient FROM outbox", url=own) == [{"recipient": BOB}]
 
     deployment.configure(retired_tenants=["bank"])
@@ -95,7 +100,14 @@ async def test_a_tenant_that_moves_takes_its_rows_and_leaves_no_address(deployme
     said = await deployment.cli("erase", "--to", ADA, "--yes", succeeds=False)
     assert "Notifications erased: 2" in said and "Nothing was erased in main" in said
     await deployment.cli("migrate", "--forget-dbpool=main")
-    await deployment.cli("erase", "--to", ADA, "--yes")
+
+    # As while the database is still being filled. The lock keeps the rebuild from ending that.
+    await deployment.produce(request("late", ADA))
+    await deployment.rows(3, ended + " AND idempotency_key <> 'open'", url=own)
+    async with Database("own", own).connect() as connection:
+        await connection.execute("SELECT pg_advisory_lock(%s)", [REBUILD_LOCK])
+        await connection.execute("INSERT INTO absent_tenant VALUES ('acme'); DELETE FROM delivery")
+        assert (await deployment.cli_json("erase", "--to", ADA, "--yes"))["erased"] == 1
 
 
 async def test_a_backup_older_than_the_tombstones_keeps_nothing_deleted(deployment, operator):
@@ -192,15 +204,21 @@ async def test_the_last_copy_of_consent_is_not_rebuilt_away(deployment, operator
         deployment.start("--roles", "projector"), deployment.start("--roles", "worker")
     )
     tools = await operator()
-    await suppress(tools, "acme", EVE)
-    await deployment.rows(1, PERSONAL)
-    await worker.stop()
+    eve = await suppress(tools, "acme", EVE)
+    await suppress(tools, "acme", BOB)
+    await tools.operations.pause(Switch("acme"), None)
+    await deployment.rows(3, f"{PERSONAL} UNION ALL SELECT tenant FROM pause")
+    await asyncio.gather(worker.stop(), projector.stop())
 
     await make_again(tools, tools.setup.topics.changelog("consent"))
+    entry = SuppressionEntry(SuppressionReason.MANUAL, None, "test", datetime.now(UTC))
+    repeated = msgspec.to_builtins(RecipientRow("acme", EVE, (entry,)))
+    await deployment.produce(repeated, topic="notify.tables.consent", key=eve.hash.encode())
+    projector = deployment.launch("--roles", "projector")
 
     [failure, *_] = await eventually(lambda: projector.lines("projector.rebuild_failed"))
-    assert "notify suppress import" in failure["cause"]
-    assert len(await deployment.sql(PERSONAL)) == 1
+    assert "opt-outs: 1; pauses: 1" in failure["cause"] and "notify rebuild" in failure["cause"]
+    assert len(await deployment.sql(PERSONAL)) == 2
 
 
 async def test_the_first_releases_rows_are_kept_and_offsets_may_repeat(deployment, monkeypatch):

@@ -83,16 +83,22 @@ async def test_a_change_that_would_orphan_consent_is_refused(deployment, operato
     assert "categories.updates: has gone" in await refusal(acme(["news", "tips", "latest"]))
 
 
-async def test_the_first_start_after_an_upgrade_names_orphans_and_runs(deployment, operator):
+async def test_the_first_start_after_an_upgrade_runs_but_migrate_refuses_orphans(
+    deployment, operator
+):
     await deployment.create(tenants={"gone": tenant("gone")})
     topic = "notify.tables.consent"
     pause = {"type": "pause", "switch": {"tenant": "gone"}, "at": "2026-01-01T00:00:00Z"}
     await deployment.produce(pause, topic=topic, key=b"~pause/gone//")
     deployment.configure()
 
-    [warning] = await check_removals((await operator()).setup, record=True)
+    setup = (await operator()).setup
 
-    assert warning.startswith("tenants.gone: has gone")
+    for _ in range(2):
+        [warning] = await check_removals(setup, record=True, allow_orphans=True)
+        assert warning.startswith("tenants.gone: has gone")
+    assert warning in await deployment.cli("migrate", succeeds=False)
+    assert not await verdict(deployment, retired_tenants=["gone"], record=True)
 
 
 async def test_every_edge_takes_any_name_and_consent_survives_a_rename(deployment, operator):
@@ -101,6 +107,8 @@ async def test_every_edge_takes_any_name_and_consent_survives_a_rename(deploymen
     service = await deployment.start("--jwt_public_key", keys.public)
     tools, api = await operator(), ApiClient(deployment, key_of("acme"))
     await api.call("PUT", "/v2/preferences", {"to": ADA, "category": "news", "subscribed": False})
+    await deployment.produce(request("failed", "fail@example.com"))
+    await deployment.answers(1)
     await tools.operations.pause(Switch("acme", None, "main"), None)
     subscription = Subscription("acme", "news", Channel.EMAIL, "bob@example.com")
     old_link = tools.setup.policy.links.unsubscribe_url("", subscription)
@@ -149,9 +157,9 @@ async def test_every_edge_takes_any_name_and_consent_survives_a_rename(deploymen
         deployment.cli("suppress", "import", rows, "--tenant=shop"),
         deployment.cli("explain", "one", "--tenant=shop"),
         deployment.cli("replay", "--key=one", "--tenant=shop"),
-        deployment.cli("redrive", "--tenant=shop", "--dry-run"),
+        deployment.cli("redrive", "--tenant=shop", "--provider=mail", "--dry-run"),
     )
     assert "Suppressed 2" in imported and "Delivered" in explained and "accepted" in replayed
-    assert "0 of 0" in counted
+    assert "1 of 1" in counted
     erased = await deployment.cli_json("erase", "--tenant=shop", "--key=one", "--yes")
     assert erased["erased"] == 1

@@ -38,10 +38,16 @@ class Captured(BaseModel):
     data: dict[str, Any] | None = None
     metadata: dict[str, Any] | None = None
     attachments: list[AttachedFile] = []
+    sensitive: bool = False
 
     @property
     def is_sample(self) -> bool:
         return SAMPLE_MARK in (self.metadata or {})
+
+    def as_shown(self) -> "Captured":
+        """Without a sensitive message's words, which only the file has."""
+        words = dict.fromkeys(("sender", "subject", "body", "html", "data"))
+        return self.model_copy(update=words | {"attachments": []}) if self.sensitive else self
 
 
 def capture_files(setup: Setup, tenant: str) -> set[Path]:
@@ -57,7 +63,7 @@ def newest_captures(paths: set[Path], tenant: str, limit: int, *, samples: bool)
     for path in paths:
         # Tenants may share a file.
         own = (m for m in _backwards(path) if m.tenant == tenant and (samples or not m.is_sample))
-        found += islice(own, limit)
+        found += (message.as_shown() for message in islice(own, limit))
     return sorted(found, key=lambda message: message.at, reverse=True)[:limit]
 
 

@@ -22,7 +22,7 @@ function inbox({ capturing, items }) {
     el("p", link("See its timeline", "search", { q: message.provider_message_id })),
   ]);
   return table({
-    Message: (row) => button((row.subject || row.body || "No text").slice(0, 90), () => read(row), "link"),
+    Message: (row) => button((row.subject || row.body || (row.sensitive ? "Sensitive: see the capture file" : "No text")).slice(0, 90), () => read(row), "link"),
     To: (row) => row.to,
     Channel: (row) => row.channel,
     Captured: (row) => moment(row.at),

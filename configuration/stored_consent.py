@@ -1,10 +1,10 @@
 """What Kafka holds that a change of names could orphan."""
 
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
 
 import msgspec
 
+from configuration.name_check import Subject
 from delivery.consent import in_force
 from schemas.config import Config
 from schemas.consent import ConsentRow, PauseRow, RecipientRow
@@ -13,14 +13,6 @@ from streams.table import is_row
 from streams.topics import TableName, Topics
 
 _decode = msgspec.json.Decoder[ConsentRow](ConsentRow).decode
-
-
-class Subject(NamedTuple):
-    """What consent can be stored under."""
-
-    kind: Literal["tenant", "category", "provider"]
-    tenant: str | None  # None for a provider that is paused for every tenant.
-    name: str | None
 
 
 async def subjects_with_consent(config: Config) -> set[Subject]:
