@@ -74,7 +74,7 @@ def migrate(config: Path, plan: bool, forget_dbpool: str | None, as_json: bool) 
     if plan and forget_dbpool:
         raise click.UsageError("--forget-dbpool makes a change, so it cannot go with --plan.")
     setup = load_setup(config)
-    found, _ = run_async(migrate_checked(setup, apply=not plan))
+    found = run_async(migrate_checked(setup, apply=not plan))
     if forget_dbpool:
         run_async(history_topic.forget_dbpool(setup.config, forget_dbpool))
     if not plan and not found.empty:

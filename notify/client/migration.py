@@ -56,17 +56,18 @@ async def migrate_all(config: Config, *, apply: bool) -> MigrationPlan:
     return MigrationPlan(topics, plans)
 
 
-async def migrate_checked(setup: Setup, *, apply: bool) -> tuple[MigrationPlan, list[str]]:
-    """What was pending, and warnings. A configuration that would orphan consent changes nothing."""
+async def migrate_checked(setup: Setup, *, apply: bool) -> MigrationPlan:
+    """What was pending. A configuration that would orphan consent changes nothing."""
     topics = setup.topics
     needed = (topics.deployment, topics.log, topics.changelog(TableName.CONSENT))
     pending = await migrate_topics(setup.config, apply=False)
     is_new = any(change.create and change.topic in needed for change in pending)
-    warnings = [] if is_new else await check_removals(setup, record=False)
+    if not is_new:
+        await check_removals(setup, record=False)
     plan = await migrate_all(setup.config, apply=apply)
     if apply:
         await check_removals(setup, record=True)
-    return plan, warnings
+    return plan
 
 
 async def apply_plan(client: Client, plan_id: str, actor: str) -> MigrationPlan:

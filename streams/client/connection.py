@@ -91,8 +91,8 @@ async def dismiss(consumer: Any) -> None:
         stopping.cancel()
         for fetch in consumer._fetcher._pending_tasks if consumer._fetcher else ():
             fetch.cancel()
-    await asyncio.gather(stopping, return_exceptions=True)
-    await _disconnect(consumer._client)
+        await asyncio.gather(stopping, return_exceptions=True)
+        await _disconnect(consumer._client)
 
 
 async def abandon(producer: Any) -> None:

@@ -101,6 +101,6 @@ class Publisher:
         return placed
 
     async def _drop_producer(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer:
-            await abandon(producer)
+        if self._producer:
+            await abandon(self._producer)  # If this is cancelled, `__aexit__` does it again.
+            self._producer = None
