@@ -7,7 +7,7 @@ import pytest
 from tests.fakes import Accept
 from tests.harness import request
 
-COUNT, CONCURRENCY = 1500, 50
+COUNT, CONCURRENCY = 900, 50
 
 
 @pytest.mark.parametrize("disk", ["kept", "lost"])

@@ -243,14 +243,14 @@ async def test_boot_refuses_what_would_break_a_promise(deployment):
     assert "redis.url: " in await refusal(redis={"url": f"unix://{deployment.directory}/no.sock"})
     assert "more than one worker" in await refusal("run", "--workers", 2, ratelimit_store="memory")
     async with admin_client(load_config(deployment.path)) as admin:
-        await admin.create_partitions({deployment.topic("notify.requests"): NewPartitions(5)})
+        await admin.create_partitions({deployment.topic("notify.webhooks"): NewPartitions(5)})
 
         async def grown():
-            [topic] = await admin.describe_topics([deployment.topic("notify.requests")])
+            [topic] = await admin.describe_topics([deployment.topic("notify.webhooks")])
             return len(topic["partitions"]) == 5
 
         await eventually(grown)
-    assert "notify.requests has 5" in await refusal()
+    assert "notify.webhooks has 5" in await refusal()
 
 
 async def test_no_row_stops_the_projector(deployment):
