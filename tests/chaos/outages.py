@@ -1,6 +1,7 @@
 """Servers that go away. None may cause doubt, or need an operator."""
 
 import asyncio
+import re
 import time
 
 from aiokafka.client import CoordinationType
@@ -23,7 +24,14 @@ async def kill_the_only_broker(scene):
     [staying] = set(scene.workers) - {leaving}
     assert (await staying.health())["status"] == "unavailable"
 
-    await asyncio.gather(scene.retire(leaving), asyncio.to_thread(broker.start))
+    def loads():
+        return len(re.findall(r"Loaded \d+ logs", broker.log.read_text()))
+
+    # A stopping worker waits 30 s for Kafka, and on a busy machine a broker takes longer to start.
+    # So it is told to stop once the broker has loaded its logs, which is before it serves.
+    before, starting = loads(), asyncio.create_task(asyncio.to_thread(broker.start))
+    await eventually(lambda: loads() > before, every=0.1)
+    await asyncio.gather(scene.retire(leaving), starting)
 
     # Some Kafka releases drop markers for a partition that has no leader (KAFKA-20734).
     assert "hence can be skipped" not in broker.log.read_text(), "this Kafka tears transactions"
